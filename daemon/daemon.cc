@@ -15,12 +15,12 @@
 #include <list>
 #include <set>
 
-#include "daemon/host_checks.h"
-#include "daemon/http_server.h"
-#include "daemon/listener.h"
-#include "daemon/plain_text.h"
-#include "daemon/segment_service.h"
-#include "daemon/services.h"
+#include "daemon/config/host_checks.h"
+#include "daemon/rpc/listener.h"
+#include "daemon/rpc/segment_service.h"
+#include "daemon/rpc/services.h"
+#include "daemon/telemetry/http_server.h"
+#include "daemon/telemetry/plain_text.h"
 #include "shm/sockets.h"
 
 namespace gcoffload::daemon {

@@ -1,7 +1,7 @@
 // The engines that this daemon has, and why it has no more.
 #pragma once
 
-#include "daemon/options.h"
+#include "daemon/config/options.h"
 #include "gcoffload/v1/admin.pb.h"
 #include "kernels/routing/routed_engine.h"
 

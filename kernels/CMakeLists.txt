@@ -1,7 +1,7 @@
 gcoffload_library(gcoffload_model
-  SOURCES cycle.cc ephemerons.cc ledger.cc rescanner.cc slow_objects.cc timings.cc model/marked_objects.cc
-          model/model.cc model/shapes.cc model/space_tables.cc model/type_tables.cc
-          model/validate.cc
+  SOURCES cycle/cycle.cc cycle/ephemerons.cc cycle/ledger.cc cycle/rescanner.cc
+          cycle/slow_objects.cc cycle/timings.cc model/marked_objects.cc model/model.cc
+          model/shapes.cc model/space_tables.cc model/type_tables.cc model/validate.cc
   LINK gcoffload_shm)
 
 add_subdirectory(cpu)

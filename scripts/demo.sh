@@ -29,5 +29,5 @@ build/bin/gcoffload replay "$dump" --engine auto --processes 3 --cycles 2 --veri
 echo
 echo "== Unmodified Guile, with every offloaded mark checked against libgc's own"
 build/bin/gcoffload exec --engine auto --verify --report build/guile.json -- \
-  guile-3.0 --no-auto-compile tests/runtimes/workload.scm 200000
+  guile-3.0 --no-auto-compile tests/client/bindings/libgc/workload.scm 200000
 cat build/guile.json

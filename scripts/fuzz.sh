@@ -27,7 +27,7 @@ fuzz() {
 }
 
 fuzz config 50000 daemon/{config_file,setting_values}.cc
-fuzz hand_over 50000 daemon/plain_text.cc shm/{hand_over,sockets,status}.cc
+fuzz hand_over 50000 daemon/telemetry/plain_text.cc shm/{hand_over,sockets,status}.cc
 fuzz hprof 10000 client/replay/{dump_input,hprof_reader}.cc
 fuzz description 1000 shm/{segment,status}.cc kernels/{.,model,cpu}/*.cc \
   tests/support/{bounded_heap,engine_collector,random_*,test_heap}.cc

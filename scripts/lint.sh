@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 sources() { find client daemon kernels proto shm tests -type f -regextype egrep -regex ".*\.($1)" -print0; }
 
 sources 'c|cc|cu|cuh|h|hpp|proto' | xargs -0 clang-format --dry-run --Werror
-shellcheck run .ci/run scripts/*.sh deploy/debian/p* deploy/systemd/create-nvidia-nodes tests/*/*.sh
+shellcheck run .ci/run scripts/*.sh deploy/debian/p* deploy/systemd/create-nvidia-nodes tests/end_to_end/*.sh
 lucene=(/usr/share/java/lucene-core-8*.jar)
 find scripts tests -name '*.java' -exec javac -Xlint:all -Werror -cp "${lucene[0]}" -d build/java {} +
 # Debian's default clang-tidy also checks system headers, which takes most of its time.

@@ -10,7 +10,7 @@
 #include "client/cli/chrome_trace.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/table.h"
-#include "kernels/timings.h"
+#include "kernels/cycle/timings.h"
 
 namespace gcoffload::cli {
 namespace {

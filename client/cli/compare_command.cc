@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <iostream>
 
-#include "client/agent/settings.h"
+#include "client/bindings/common/settings.h"
 #include "client/cli/daemon_choice.h"
 #include "client/cli/exec_run.h"
 #include "client/cli/exit_code.h"
@@ -27,9 +27,9 @@ struct Mode {
 
 // The first is the baseline. It has the agent too, which then only times the collections.
 std::vector<Mode> Modes() {
-  return {{"native", {agent::kDisableVariable}, false, nullptr},
+  return {{"native", {binding::kDisableVariable}, false, nullptr},
           {"offloaded", {}, true, "verdict"},
-          {"concurrent", {agent::kConcurrentVariable}, true, "concurrent_verdict"}};
+          {"concurrent", {binding::kConcurrentVariable}, true, "concurrent_verdict"}};
 }
 
 struct Measure {
@@ -208,7 +208,7 @@ void Print(const Json& comparison, const std::vector<Mode>& modes, const Json& l
 
 int RunCompare(const CompareOptions& options) {
   const DaemonChoice daemon(options.socket_dir, options.private_flags);
-  unsetenv(agent::kConcurrentVariable);  // each mode has its own switches
+  unsetenv(binding::kConcurrentVariable);  // each mode has its own switches
   std::vector<Mode> modes = Modes();
   Json samples;
   Json last_runs;

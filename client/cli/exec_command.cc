@@ -8,7 +8,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "client/agent/settings.h"
+#include "client/bindings/common/settings.h"
 #include "client/cli/daemon_choice.h"
 #include "client/cli/exec_run.h"
 #include "client/cli/exit_code.h"
@@ -38,8 +38,8 @@ void WriteReport(const ExecOptions& options, const RunResult& result) {
 RunResult Run(const ExecOptions& options) {
   const DaemonChoice daemon(options.socket_dir, options.private_flags);
   RunRequest request{options.command, daemon.socket_dir()};
-  if (options.verify) request.switches.push_back(agent::kVerifyVariable);
-  if (options.concurrent) request.switches.push_back(agent::kConcurrentVariable);
+  if (options.verify) request.switches.push_back(binding::kVerifyVariable);
+  if (options.concurrent) request.switches.push_back(binding::kConcurrentVariable);
   return RunWithAgents(request);
 }
 

@@ -12,7 +12,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "client/agent/settings.h"
+#include "client/bindings/common/settings.h"
 #include "shm/deadline.h"
 #include "shm/sockets.h"
 
@@ -37,7 +37,7 @@ void SetUpEnvironment(const RunRequest& request, const std::string& agents,
   const char* const preloaded = std::getenv("LD_PRELOAD");
   setenv("LD_PRELOAD", (preloaded != nullptr ? preloaded + (":" + agents) : agents).c_str(), 1);
   setenv(kSocketDirVariable, std::filesystem::absolute(request.socket_dir).c_str(), 1);
-  setenv(agent::kCountersVariable, counters_path.c_str(), 1);
+  setenv(binding::kCountersVariable, counters_path.c_str(), 1);
   for (const char* name : request.switches) setenv(name, "1", 1);
 }
 
@@ -114,28 +114,28 @@ double ToMilliseconds(timeval time) {
 
 double ToMilliseconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e6; }
 
-void AddToReport(const agent::ConcurrentCounts& counts, nlohmann::ordered_json& report) {
+void AddToReport(const binding::ConcurrentCounts& counts, nlohmann::ordered_json& report) {
   report["concurrent"] = counts.collections;
   report["rounds"] = counts.rounds;
   report["stopped"] = report["last_pause_ms"] = nlohmann::json::object();
   for (size_t cause = 0; cause < counts.stopped.size(); ++cause) {
     if (counts.stopped[cause] == 0) continue;
-    report["stopped"][agent::kStopCauseNames[cause]] = counts.stopped[cause];
+    report["stopped"][binding::kStopCauseNames[cause]] = counts.stopped[cause];
   }
   for (size_t phase = 0; counts.collections != 0 && phase < counts.last_pause_ns.size(); ++phase) {
-    report["last_pause_ms"][agent::kPausePhaseNames[phase]] =
+    report["last_pause_ms"][binding::kPausePhaseNames[phase]] =
         ToMilliseconds(counts.last_pause_ns[phase] / counts.collections);
   }
 }
 
-std::string InWords(const agent::ConcurrentCounts& counts) {
+std::string InWords(const binding::ConcurrentCounts& counts) {
   if (counts.empty()) return "";
   std::string text = "; " + std::to_string(counts.collections) + " concurrent";
   const char* separator = ", not: ";
   for (size_t cause = 0; cause < counts.stopped.size(); ++cause) {
     if (counts.stopped[cause] == 0) continue;
     text += std::exchange(separator, ", ") + std::to_string(counts.stopped[cause]) + " " +
-            agent::kStopCauseNames[cause];
+            binding::kStopCauseNames[cause];
   }
   return text;
 }
@@ -157,8 +157,8 @@ RunResult RunWithAgents(const RunRequest& request) {
     for (int stream = 0; stream < 3; ++stream) dup2(request.streams[stream], stream);
   };
 
-  result.concurrent = agent::IsSet(agent::kConcurrentVariable) ||
-                      std::ranges::count(request.switches, agent::kConcurrentVariable) != 0;
+  result.concurrent = binding::IsSet(binding::kConcurrentVariable) ||
+                      std::ranges::count(request.switches, binding::kConcurrentVariable) != 0;
 
   const DaemonClock daemon(request.socket_dir);
   rusage usage{};
@@ -186,16 +186,16 @@ nlohmann::ordered_json RunResult::Report(bool verifying) const {
                                    {"peak_resident_bytes", peak_resident_bytes},
                                    {"fallbacks", nlohmann::json::object()}};
   if (daemon_cpu_ms) report["daemon_cpu_ms"] = *daemon_cpu_ms;
-  for (uint32_t reason = 0; reason < agent::kReasonCount; ++reason) {
+  for (uint32_t reason = 0; reason < binding::kReasonCount; ++reason) {
     if (counters.fallbacks[reason] != 0) {
-      report["fallbacks"][agent::ReasonName(reason)] = counters.fallbacks[reason];
+      report["fallbacks"][binding::ReasonName(reason)] = counters.fallbacks[reason];
     }
   }
   for (size_t kind = 0; kind < std::size(counters.cycles); ++kind) {
     const auto [collections, offloaded] = counters.cycles[kind];
     if (collections == 0) continue;
-    report["cycles"][agent::kCycleKindNames[kind]] = {{"collections", collections},
-                                                      {"offloaded", offloaded}};
+    report["cycles"][binding::kCycleKindNames[kind]] = {{"collections", collections},
+                                                        {"offloaded", offloaded}};
   }
   if (counters.declined_processes != 0) report["declined_jvms"] = counters.declined_processes;
   if (concurrent) AddToReport(counters.concurrent, report);
@@ -203,7 +203,7 @@ nlohmann::ordered_json RunResult::Report(bool verifying) const {
   return report;
 }
 
-std::string Summary(const std::string& program, const agent::Counters& counters, bool verifying) {
+std::string Summary(const std::string& program, const binding::Counters& counters, bool verifying) {
   using std::to_string;
   if (counters.processes == 0 && counters.declined_processes != 0) {
     return program + " started a JVM that cannot be served, so nothing was offloaded";
@@ -223,10 +223,10 @@ std::string Summary(const std::string& program, const agent::Counters& counters,
             " marks lost";
   }
   const char* separator = "; the rest: ";
-  for (uint32_t reason = 0; reason < agent::kReasonCount; ++reason) {
+  for (uint32_t reason = 0; reason < binding::kReasonCount; ++reason) {
     if (counters.fallbacks[reason] == 0) continue;
     line += std::exchange(separator, ", ") + to_string(counters.fallbacks[reason]) + " " +
-            agent::ReasonName(reason);
+            binding::ReasonName(reason);
   }
   return line + InWords(counters.concurrent);
 }

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "client/agent/counters.h"
+#include "client/bindings/common/counters.h"
 
 namespace gcoffload::cli {
 
@@ -23,7 +23,7 @@ struct RunRequest {
 
 struct RunResult {
   int wait_status = 0;
-  agent::Counters counters{};
+  binding::Counters counters{};
   bool concurrent = false;  // whether that was asked for
   double wall_ms = 0;
   double cpu_ms = 0;  // with the children that it waited for
@@ -39,6 +39,6 @@ struct RunResult {
 RunResult RunWithAgents(const RunRequest& request);
 
 // "26 collections, 21 offloaded; the rest: 5 small_heap", or why there were none to count.
-std::string Summary(const std::string& program, const agent::Counters& counters, bool verifying);
+std::string Summary(const std::string& program, const binding::Counters& counters, bool verifying);
 
 }  // namespace gcoffload::cli

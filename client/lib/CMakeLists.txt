@@ -1,10 +1,11 @@
 pkg_check_modules(NGHTTP2 REQUIRED IMPORTED_TARGET libnghttp2)
 
 add_library(gcoffload SHARED
-  card_table.cc concurrent_api.cc concurrent_cycle.cc write_tracker.cc
-  exchange_segment.cc growing_mapping.cc tables_segment.cc
-  collection.cc cycle_api.cc errors.cc grpc_connection.cc heap.cc heap_api.cc object_model.cc
-  model_api.cc report_api.cc session.cc session_timings.cc space.cc space_api.cc verifier.cc)
+  api/concurrent_api.cc api/cycle_api.cc api/errors.cc api/heap_api.cc api/model_api.cc
+  api/report_api.cc api/space_api.cc cycle/collection.cc cycle/concurrent_cycle.cc cycle/verifier.cc
+  memory/card_table.cc memory/heap.cc memory/object_model.cc memory/space.cc memory/write_tracker.cc
+  session/exchange_segment.cc session/growing_mapping.cc session/grpc_connection.cc
+  session/session.cc session/session_timings.cc session/tables_segment.cc)
 add_library(gcoffload::gcoffload ALIAS gcoffload)
 gcoffload_configure(gcoffload)
 target_include_directories(gcoffload PUBLIC

@@ -5,7 +5,7 @@
 #include "kernels/cpu/waypoints.h"
 #include "kernels/cpu/windows.h"
 #include "kernels/cpu/worker_state.h"
-#include "kernels/engine.h"
+#include "kernels/cycle/engine.h"
 
 namespace gcoffload {
 

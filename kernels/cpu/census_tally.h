@@ -4,8 +4,8 @@
 #include <array>
 
 #include "kernels/model/census.h"
-#include "kernels/page_vector.h"
-#include "kernels/sparse_array.h"
+#include "shm/page_vector.h"
+#include "shm/sparse_array.h"
 
 namespace gcoffload {
 

@@ -10,8 +10,8 @@
 #include "kernels/cpu/waypoints.h"
 #include "kernels/cpu/windows.h"
 #include "kernels/cpu/worker_state.h"
-#include "kernels/engine.h"
-#include "kernels/worker_state_set.h"
+#include "kernels/cycle/engine.h"
+#include "kernels/cycle/worker_state_set.h"
 
 namespace gcoffload {
 

@@ -12,7 +12,7 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "kernels/job_control.h"
+#include "kernels/cycle/job_control.h"
 
 namespace gcoffload {
 

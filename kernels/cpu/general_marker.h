@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/worker_state.h"
-#include "kernels/engine.h"
+#include "kernels/cycle/engine.h"
 #include "kernels/model/scan.h"
 
 namespace gcoffload {

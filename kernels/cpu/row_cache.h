@@ -7,7 +7,7 @@
 
 #include "kernels/cpu/few_slots.h"
 #include "kernels/model/locate.h"
-#include "kernels/page_vector.h"
+#include "shm/page_vector.h"
 
 namespace gcoffload {
 

@@ -6,7 +6,7 @@
 
 #include <span>
 
-#include "kernels/address_map.h"
+#include "shm/address_map.h"
 
 namespace gcoffload {
 

@@ -7,9 +7,9 @@
 #include "kernels/cpu/census_tally.h"
 #include "kernels/cpu/mark_gate.h"
 #include "kernels/cpu/row_cache.h"
-#include "kernels/frontier.h"
-#include "kernels/slow_objects.h"
-#include "kernels/timings.h"
+#include "kernels/cycle/frontier.h"
+#include "kernels/cycle/slow_objects.h"
+#include "kernels/cycle/timings.h"
 
 namespace gcoffload {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/model_copy.h"
-#include "kernels/engine.h"
+#include "kernels/cycle/engine.h"
 
 namespace gcoffload::cuda {
 

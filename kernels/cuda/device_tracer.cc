@@ -1,6 +1,6 @@
 #include "kernels/cuda/device_tracer.h"
 
-#include "kernels/worker_state_set.h"
+#include "kernels/cycle/worker_state_set.h"
 
 namespace gcoffload::cuda {
 namespace {

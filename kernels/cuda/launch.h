@@ -7,8 +7,8 @@
 #pragma once
 
 #include "kernels/cuda/cuda_options.h"
+#include "kernels/cycle/timings.h"
 #include "kernels/model/heap_view.h"
-#include "kernels/timings.h"
 
 namespace gcoffload::cuda {
 

@@ -7,7 +7,7 @@
 
 #include "kernels/cuda/link.h"
 #include "kernels/cuda/pinned_range.h"
-#include "kernels/engine.h"
+#include "kernels/cycle/engine.h"
 
 namespace gcoffload::cuda {
 

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "kernels/job_control.h"
+#include "kernels/cycle/job_control.h"
 #include "kernels/model/locate.h"
 #include "shm/status.h"
 

@@ -2,11 +2,11 @@
 // committed, but only the parts for its committed chunks are ever written.
 #pragma once
 
-#include "kernels/job_control.h"
+#include "kernels/cycle/job_control.h"
 #include "kernels/model/heap_view.h"
-#include "kernels/page_vector.h"
-#include "kernels/sparse_array.h"
 #include "shm/heap_image.h"
+#include "shm/page_vector.h"
+#include "shm/sparse_array.h"
 
 namespace gcoffload {
 

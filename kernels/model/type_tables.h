@@ -2,10 +2,10 @@
 // by the entries that are new or changed, as long as the description keeps its lineage.
 #pragma once
 
-#include "kernels/job_control.h"
+#include "kernels/cycle/job_control.h"
 #include "kernels/model/heap_view.h"
-#include "kernels/page_vector.h"
 #include "shm/heap_image.h"
+#include "shm/page_vector.h"
 
 namespace gcoffload {
 

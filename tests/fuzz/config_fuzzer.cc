@@ -2,8 +2,8 @@
 // same.
 #include <cstdlib>
 
-#include "daemon/config_file.h"
-#include "daemon/setting_values.h"
+#include "daemon/config/config_file.h"
+#include "daemon/config/setting_values.h"
 
 namespace gcoffload::daemon {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "daemon/plain_text.h"
+#include "daemon/telemetry/plain_text.h"
 #include "shm/format.h"
 #include "shm/hand_over.h"
 

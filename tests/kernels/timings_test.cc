@@ -1,8 +1,8 @@
-#include "kernels/timings.h"
+#include "kernels/cycle/timings.h"
 
 #include <gtest/gtest.h>
 
-#include "kernels/worker_state_set.h"
+#include "kernels/cycle/worker_state_set.h"
 
 namespace gcoffload {
 namespace {

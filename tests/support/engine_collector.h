@@ -1,7 +1,7 @@
 // Collects a test heap on an engine in this process.
 #pragma once
 
-#include "kernels/cycle.h"
+#include "kernels/cycle/cycle.h"
 #include "shm/pages.h"
 #include "tests/support/collector.h"
 

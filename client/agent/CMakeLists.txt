@@ -1,4 +1,0 @@
-# What every binding for an unmodified runtime needs, whatever its collector.
-gcoffload_library(gcoffload_agent
-  SOURCES back_off.cc process_limits.cc settings.cc tally.cc
-  LINK gcoffload gcoffload_shm)

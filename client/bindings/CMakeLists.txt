@@ -1,0 +1,3 @@
+add_subdirectory(common)
+add_subdirectory(hotspot)
+add_subdirectory(libgc)

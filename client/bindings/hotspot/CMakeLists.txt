@@ -1,0 +1,21 @@
+# One build serves every JDK, and needs none.
+add_library(gcoffload_hotspot MODULE
+  agent.cc class_rows.cc collectors/collector.cc collectors/g1/g1.cc collectors/g1/g1_heap.cc
+  collectors/parallel/parallel.cc collectors/shenandoah/shenandoah.cc heap_file.cc huge_pages.cc
+  import.cc jvm/barrier_log.cc jvm/bitmaps.cc jvm/classes.cc jvm/hooks.cc jvm/jvm.cc jvm/libjvm.cc
+  jvm/probe.cc jvm/scanning.cc jvm/terminator.cc jvm/vm_structs.cc marking.cc offload.cc snapshot.cc
+  tenant.cc verification.cc)
+gcoffload_configure(gcoffload_hotspot)
+target_link_libraries(gcoffload_hotspot PRIVATE gcoffload_binding ${CMAKE_DL_LIBS})
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(gcoffload_hotspot PRIVATE LINKER:--version-script=${exports})
+gcoffload_own_runtime(gcoffload_hotspot)
+set_target_properties(gcoffload_hotspot PROPERTIES OUTPUT_NAME gcoffload-hotspot
+                                                   LINK_DEPENDS ${exports})
+
+add_library(gcoffload_java_launcher MODULE launcher.c)
+gcoffload_configure(gcoffload_java_launcher)
+target_compile_definitions(gcoffload_java_launcher PRIVATE _GNU_SOURCE)
+target_link_libraries(gcoffload_java_launcher PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(gcoffload_java_launcher PROPERTIES OUTPUT_NAME gcoffload-java-launcher)
+add_dependencies(gcoffload_java_launcher gcoffload_hotspot)

@@ -1,0 +1,81 @@
+// All cycles of one kind: chooses who marks each, and counts it.
+#pragma once
+
+#include "client/bindings/common/back_off.h"
+#include "client/bindings/common/settings.h"
+#include "client/bindings/hotspot/jvm/hooks.h"
+#include "client/bindings/hotspot/verification.h"
+
+namespace gcoffload::hotspot {
+
+// What a JVM's kinds of cycle have in common.
+struct Common {
+  const Jvm& jvm;
+  const binding::Settings& settings;
+  binding::Tally& tally;
+  Tenant& tenant;
+  // Made at first use, with safepoints held off. That orders a concurrent cycle and a full one.
+  std::optional<Terminators> terminators;
+  std::optional<Classes> classes;
+};
+
+struct Attempted {
+  std::optional<Scene> scene;
+  std::optional<Offload> offload;
+};
+
+// One run of a HotSpot task, as its workers share it.
+struct Task {
+  uint32_t workers = 0;
+  bool opens_cycle = false;
+  bool offloads = false;
+  Clock::time_point start;
+  uint32_t reason = GCO_FALLBACK_NONE;
+  std::unique_ptr<Attempted> attempted;
+  std::optional<Verification> verification;
+};
+
+class Marking {
+ public:
+  Marking(Common& common, std::unique_ptr<Collector> collector);
+
+  // Those through which this object gets control, not yet installed.
+  std::vector<TaskHook> Hooks();
+
+ private:
+  // All runs of one cycle's task, for the back-off.
+  struct Timing {
+    uint32_t workers;
+    bool offloaded;
+    bool failed = false;
+    Clock::duration took{};
+    binding::Seconds yardstick{};
+  };
+
+  bool runs_task_again() const { return !traits_.opening_task.empty(); }
+  void Work(Address address, uint32_t worker, const Collector::Work& work);
+  void FinalWork(Address address, uint32_t worker, const Collector::Work& work);
+  void Begin(Address address, Task& task);
+  void SetUpOffload(Address address, Task& task);
+  void Resume(Address address, Task& task);
+  void End(Task& task);
+  void Time(const Task& task, Clock::duration took);
+  void LearnFromLastCycle();
+  binding::Seconds Yardstick(const Scene& scene, uint32_t workers) const;
+
+  Common& common_;
+  const std::unique_ptr<Collector> collector_;
+  const Collector::Traits& traits_ = collector_->traits();
+  const Safepoints safepoints_;
+  std::vector<const ScanTable*> tables_;
+  binding::BackOff back_off_;
+  uint32_t lasting_reason_;
+
+  std::atomic<bool> opened_ = false;
+  Gathering<Task> task_;
+  Gathering<Task> final_task_;
+  std::unique_ptr<Attempted> between_tasks_;  // of one cycle
+  std::optional<Timing> timing_;
+};
+
+}  // namespace gcoffload::hotspot

@@ -1,0 +1,68 @@
+#include "client/bindings/hotspot/verification.h"
+
+#include "client/bindings/hotspot/fallback.h"
+
+namespace gcoffload::hotspot {
+
+bool Verification::Begin() {
+  bool has_closure = false;
+  for (uint32_t worker = 0; worker < terminator_.workers(); ++worker) {
+    has_closure |= offload_.ClosureOf(worker) != nullptr;
+  }
+  if (!offload_.has_imported() || !has_closure) return false;
+  // When G1's mark stack overflows, its workers give up and marking goes on after the pause.
+  if (!terminator_.Reset() && scene_.collector.traits().concurrent()) return false;
+
+  for (size_t index = 0; index < scene_.regions.all.size(); ++index) {
+    const Region& region = scene_.regions.all[index];
+    if (region.limit == region.bottom || scene_.collector.WasFreed(index, region)) continue;
+    regions_.push_back(region);
+    for (uint64_t word = scene_.granules.FirstWord(region); word < scene_.granules.EndWord(region);
+         ++word) {
+      marks_before_.push_back(scene_.bitmap->Read(word));
+    }
+  }
+  unscanned_.Restart() = regions_;
+  return true;
+}
+
+void Verification::Rescan(const Region& region, Closure& closure) const {
+  const Granules& granules = scene_.granules;
+  for (uint64_t word = granules.FirstWord(region); word < granules.EndWord(region); ++word) {
+    const uint64_t imported = offload_.import().CoveredIn(word) & scene_.bitmap->Read(word);
+    ForEachBit(imported, word, [&](uint64_t granule) {
+      const Address object = granules.AddressOf(granule);
+      if (scene_.classes.IsOnlyScanned(scene_.classes.ClassOf(object))) closure.Scan(object);
+    });
+  }
+}
+
+void Verification::Count() const {
+  const Granules& granules = scene_.granules;
+  uint64_t lost = 0;
+  Address first_lost = 0;
+  auto before = marks_before_.begin();
+  for (const Region& region : regions_) {
+    for (uint64_t word = granules.FirstWord(region); word < granules.EndWord(region); ++word) {
+      ForEachBit(scene_.bitmap->Read(word) & ~*before++, word, [&](uint64_t granule) {
+        if (lost++ == 0) first_lost = granules.AddressOf(granule);
+      });
+    }
+  }
+  tally_.CountComparison("HotSpot", lost, first_lost);
+}
+
+void Verification::Run(uint32_t worker, const Collector::Work& work) noexcept {
+  barrier_.arrive_and_wait();
+  if (worker == 0) Attempt([&] { begun_ = Begin(); });
+  barrier_.arrive_and_wait();
+  if (!begun_) return;
+  if (Closure* const closure = offload_.ClosureOf(worker)) {
+    for (std::span<Region> next; !(next = unscanned_.Claim(1)).empty();) Rescan(next[0], *closure);
+  }
+  scene_.collector.Drain(worker, terminator_, work);
+  barrier_.arrive_and_wait();
+  if (worker == 0) Count();
+}
+
+}  // namespace gcoffload::hotspot

@@ -1,0 +1,47 @@
+#include "client/bindings/libgc/offload.h"
+
+#include "client/bindings/common/counters.h"
+
+namespace gcoffload::libgc {
+
+bool Offload::Trace() {
+  if (gco_prepare(tenant_.heap(), 0) != GCO_OK) return false;
+  blocks_.AddHeaderMarksTo(gco_space_preset_marks(tenant_.space()));
+  return tracer_.Trace();
+}
+
+bool Offload::HandBack() {
+  if (!tracer_.HandBack()) return false;
+  blocks_.AddToHeaders(tenant_.marks());
+  if (tracer_.work_left() || marked_before_ != 0) marks_at_hand_back_ = blocks_.CountHeaderMarks();
+  return true;
+}
+
+uint32_t Offload::Mark() {
+  MarkStack& stack = *layout_.stack;
+  // libgc starts to mark by itself once uncollectable objects fill a quarter of its stack.
+  if (blocks_.uncollectable_words() >= stack.capacity() / 4) {
+    const uint64_t marks = blocks_.CountHeaderMarks();
+    marked_before_ =
+        marks - std::min(marks, blocks_.uncollectable_objects() + stack.entries().size());
+  }
+  const bool traced = Trace();
+  // The marks are safe by now, so a daemon that fails in this last call has still done the work.
+  const uint32_t reason = tenant_.Release();
+  if (traced && HandBack()) {
+    gco_report report{sizeof report};
+    gco_report_get(tenant_.heap(), &report);
+    marked_by_daemon_ = report.marked_objects;
+    return GCO_FALLBACK_NONE;
+  }
+  tracer_.Abandon();
+  if (tracer_.out_of_memory()) return binding::kOutOfMemory;
+  return reason != GCO_FALLBACK_NONE ? reason : uint32_t{GCO_FALLBACK_DAEMON_ERROR};
+}
+
+bool Offload::DaemonDidMost() const {
+  return !marks_at_hand_back_ ||
+         marked_by_daemon_ + *marks_at_hand_back_ >= marked_before_ + blocks_.CountHeaderMarks();
+}
+
+}  // namespace gcoffload::libgc

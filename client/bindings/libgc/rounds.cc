@@ -1,0 +1,360 @@
+#include "client/bindings/libgc/rounds.h"
+
+#include "client/bindings/libgc/filling_chunks.h"
+
+namespace gcoffload::libgc {
+namespace {
+
+using Progress = ConcurrentMark::Progress;
+using std::chrono::microseconds;
+
+// Work that can be divided takes this long at a time, well under a last pause.
+constexpr microseconds kSlice{1000};
+constexpr microseconds kBetweenSteps{250};
+constexpr uint32_t kLongestRest = 16;
+constexpr uint64_t kLeastInterval = 256 << 10;
+
+}  // namespace
+
+Rounds::Rounds(Connection& connection, const binding::Settings& settings, binding::Tally& tally,
+               Hooks hooks)
+    : connection_(connection),
+      libgc_(connection.libgc()),
+      settings_(settings),
+      tally_(tally),
+      hooks_(hooks) {}
+
+Rounds::Next Rounds::Step(bool interruptible, bool at_once) {
+  // A build without threads has neither. libgc aborts if a thread that it does not know collects.
+  if (libgc_.statistics == nullptr || libgc_.knows_this_thread() == 0) return {};
+  Next next;
+  auto step = [&] {
+    if (at_once || IsStepDue())
+      next = StepWithLock(interruptible);  // unless another thread was first
+  };
+  libgc_.call_with_lock(
+      [](void* call) {
+        (*static_cast<decltype(step)*>(call))();
+        return call;
+      },
+      &step);
+  postponement_.Apply();
+  return next;
+}
+
+Rounds::Next Rounds::StepWithLock(bool interruptible) {
+  Next next;
+  const Clock::time_point start = Clock::now();
+  if (!std::exchange(has_stepped_, true)) requested_bytes_ = Statistics().heapsize_full;
+  bool was_idle = stage_ == Stage::kIdle && !collected_ && !wants_huge_pages_;
+  const bool allowed = !interruptible && !postponement_.set_by_program();
+  if (stage_ != Stage::kIdle && (!allowed || !IsSound())) stage_ = Stage::kEnded;
+  if (stage_ == Stage::kIdle && !(allowed && MayMark())) {
+    if (resting_ == 0) cause_ = binding::kNotReady;
+    postponement_.Set(false, connection_.arena().used().size);
+  } else {
+    postponement_.Set(true, connection_.arena().used().size);
+    if (MakeFillingChunkHuge(libgc_, connection_.arena())) was_idle = false;
+    outrun_ = pacer_.IsOutrun(Allocated());
+    // A pause that is still wanted was refused, as under GC_disable, and hurrying would not help.
+    next.step = outrun_ && !pause_wanted_ && stage_ != Stage::kMarking;
+    next.pause = pause_wanted_ = Advance(start + kSlice);
+  }
+  const Clock::time_point end = Clock::now();
+  next_step_.store(end + kBetweenSteps, std::memory_order_relaxed);
+  if (!was_idle) {
+    tally_.AddMarkTime(end - start);
+    tally_.CountPause(end - start);
+  }
+  return next;
+}
+
+bool Rounds::MayMark() {
+  return resting_ == 0 && !postponement_.starved() && !program_uses_marks_ &&
+         connection_.CheckHeap() == GCO_FALLBACK_NONE &&
+         (connection_.arena().shared() || debt_ == 0 || !settings_.backs_off());
+}
+
+bool Rounds::IsSound() const {
+  return libgc_.incremental() == 0 && !connection_.given_up() && !program_uses_marks_ &&
+         (stage_ < Stage::kArming || connection_.IsCurrent());
+}
+
+GC_prof_stats_s Rounds::Statistics() const {
+  GC_prof_stats_s statistics{};
+  libgc_.statistics(&statistics, sizeof statistics);
+  return statistics;
+}
+
+// As libgc counts it: what was freed explicitly needs no collection, or hardly.
+uint64_t Rounds::Allocated() const {
+  const GC_prof_stats_s statistics = Statistics();
+  const uint64_t all = statistics.bytes_allocd_since_gc;
+  return std::max(all - std::min(all, statistics.expl_freed_bytes_since_gc), all / 8);
+}
+
+// By libgc's own rule, bytes with pointers weigh eight times as much as others.
+void Rounds::Survey() {
+  const GC_prof_stats_s statistics = Statistics();
+  uint64_t live = 0;
+  uint64_t weight = 0;
+  if (connection_.has_layout()) {
+    connection_.layout().ForEachHeader([&](const Header& header) {
+      const uint64_t bytes = std::min(header.mark_count, header.objects()) * header.size;
+      live += bytes;
+      weight += header.descriptor != 0 ? 2 * bytes : bytes / 4;
+      return true;
+    });
+  } else {
+    weight = live = statistics.heapsize_full - statistics.free_bytes_full;
+  }
+  pacer_.NoteCollection(live, std::max(weight / libgc_.free_space_divisor(), kLeastInterval),
+                        requested_bytes_);
+}
+
+void Rounds::Idle(Deadline deadline) {
+  cause_ = binding::kRequested;
+  const uint64_t allocated = Allocated();
+  if (collected_.exchange(false)) {
+    Survey();
+  } else if (wants_huge_pages_ && !pacer_.IsOutrun(4 * allocated)) {
+    wants_huge_pages_ = !connection_.arena().UseHugePages(deadline);
+  } else if (pacer_.IsDue(allocated)) {
+    pacer_.NoteStart(allocated, Clock::now());
+    stage_ = Stage::kSweeping;
+    if (connection_.CheckLimits() != GCO_FALLBACK_NONE) Fail(binding::kNotReady);
+  }
+}
+
+// Returns whether a pause is next.
+bool Rounds::Advance(Deadline deadline) {
+  switch (stage_) {
+    case Stage::kIdle:
+      Idle(deadline);
+      return false;
+    case Stage::kSweeping:  // libgc ends its lazy sweep before a collection that can be stopped
+      return true;
+    case Stage::kDescribing:
+      stage_ = Stage::kArming;
+      if (connection_.Connect() != GCO_FALLBACK_NONE ||
+          connection_.Describe() != GCO_FALLBACK_NONE) {
+        Fail(binding::kNotReady);
+      }
+      return false;
+    case Stage::kArming: {
+      const Arena::Lock lock(connection_.arena());
+      stage_ = Stage::kMarking;
+      if (!IsSound() || connection_.blocks().DescribeChanges() != GCO_FALLBACK_NONE ||
+          !mark_.emplace(connection_, settings_.verify).Begin()) {
+        Fail(binding::kMarkFailed);
+      }
+      return false;
+    }
+    case Stage::kMarking:
+      return AdvanceMark(deadline);
+    case Stage::kEnded:
+      Drop();
+      return false;
+  }
+  return false;
+}
+
+bool Rounds::AdvanceMark(Deadline deadline) {
+  const Arena::Lock lock(connection_.arena());
+  if (const Clock::duration delay = pacer_.Delay(Allocated()); delay.count() != 0) {
+    const Clock::time_point start = Clock::now();
+    mark_->Await(outrun_ ? Deadline::max() : start + delay);
+    pacer_.NoteDelay(Clock::now() - start);
+    deadline = outrun_ ? Deadline::max() : std::max(deadline, start + delay);
+  }
+  const Progress progress = IsSound() ? mark_->Advance(deadline) : Progress::kFailed;
+  if (progress == Progress::kFailed) Fail(binding::kMarkFailed);
+  return progress == Progress::kDone;
+}
+
+// Safe in a pause; the mark is dropped after it.
+void Rounds::Fail(binding::StopCause cause) {
+  if (pause_) pause_->abandoning = true;
+  stage_ = Stage::kEnded;
+  cause_ = cause;
+  resting_ = std::exchange(next_rest_, std::min(2 * next_rest_, kLongestRest));
+  failed_ = true;
+}
+
+void Rounds::Drop() {
+  const bool had_mark = mark_.has_value();
+  mark_.reset();
+  // After a failure the description may be half made.
+  if (std::exchange(failed_, false) || (had_mark && !connection_.IsCurrent())) {
+    connection_.Disconnect();
+  } else if (had_mark) {
+    connection_.tenant().Release();
+  }
+  stage_ = Stage::kIdle;
+  pause_wanted_ = false;
+  wants_huge_pages_ = true;
+}
+
+binding::StopCause Rounds::YieldToOrdinary() {
+  if (stage_ != Stage::kIdle) Drop();
+  postponement_.NoteCollection(connection_.arena().used().size);
+  collected_ = true;
+  between_pauses_ = false;
+  if (resting_ != 0) --resting_;
+  if (program_uses_marks_) return binding::kMarksInUse;
+  return postponement_.starved() ? binding::kNoSafepoint : cause_;
+}
+
+void Rounds::NoteGrowth() {
+  postponement_.NoteGrowth(connection_.arena().used().size);
+  next_step_.store({}, std::memory_order_relaxed);
+}
+
+// libgc's lock was free since the step that asked for this, so anything may have happened.
+bool Rounds::BeginPause() {
+  if (!std::exchange(pause_wanted_, false) || !IsSound() || postponement_.set_by_program()) {
+    return false;
+  }
+  pause_ = {.start = Clock::now(), .headers_were_cleared = between_pauses_.exchange(false)};
+  return true;
+}
+
+// libgc visits every block of the heap before it sweeps the first, which may take more than a
+// slice.
+bool Rounds::HasSweptEnough() {
+  const Clock::time_point now = Clock::now();
+  if (!pause_->sweep_until) {
+    pause_->sweep_until = now + std::max<Clock::duration>(kSlice, now - pause_->start);
+  }
+  return !outrun_ && now >= *pause_->sweep_until;
+}
+
+bool Rounds::ShouldStop() {
+  if (!pause_) return !BeginPause();
+  if (stage_ == Stage::kSweeping && HasSweptEnough()) pause_->abandoning = true;
+  if (pause_->programs_pusher && !pause_->roots_pushed && !pause_->abandoning) {
+    const MarkStack& stack = *connection_.layout().stack;
+    pause_->uncollectable_entries = stack.entries().size();
+    // libgc would run procedures that later pauses do not know of.
+    if (stack.IsCrowded()) {
+      PushProgramsRoots();
+      Fail(binding::kMarkFailed);
+    }
+  }
+  if (!pause_->abandoning) return false;
+  EndPause(false);
+  return true;
+}
+
+void Rounds::OnEvent(GC_EventType event) {
+  switch (event) {
+    case GC_EVENT_START:
+      BeforeClearing();
+      hidden_ = stage_ != Stage::kMarking;
+      return;
+    case GC_EVENT_PRE_STOP_WORLD:
+      return AfterClearing();
+    case GC_EVENT_MARK_START:
+      pause_->programs_pusher = libgc_.get_root_pusher();
+      return libgc_.set_root_pusher(hooks_.push_roots);
+    case GC_EVENT_MARK_END:
+      return EndMark();
+    case GC_EVENT_END:
+      return EndPause(true);
+    default:
+      return;
+  }
+}
+
+void Rounds::BeforeClearing() {
+  if (stage_ != Stage::kMarking) return;
+  const Arena::Lock lock(connection_.arena());
+  allocated_at_pause_ = Allocated();
+  if (!IsSound() || !mark_->BeforePause()) Fail(binding::kMarkFailed);
+  if (!settings_.verify) {
+    pause_->hidden_index = std::exchange(*connection_.layout().first_leaf, nullptr);
+  }
+}
+
+void Rounds::AfterClearing() {
+  pause_->stops_world = true;
+  if (!mark_ || !mark_->finds_uncollectable_objects()) ShowIndex();
+  if (stage_ != Stage::kSweeping) return;
+  pause_->abandoning = true;
+  stage_ = Stage::kDescribing;
+  if (connection_.FindLayout() != GCO_FALLBACK_NONE) Fail(binding::kNotReady);
+}
+
+void Rounds::ShowIndex() {
+  if (IndexLeaf* const index = std::exchange(pause_->hidden_index, nullptr)) {
+    *connection_.layout().first_leaf = index;
+  }
+}
+
+void Rounds::Unhook() {
+  ShowIndex();
+  if (const auto pusher = std::exchange(pause_->programs_pusher, std::nullopt)) {
+    libgc_.set_root_pusher(*pusher);
+  }
+}
+
+void Rounds::PushProgramsRoots() {
+  ShowIndex();
+  if (const auto pusher = pause_->programs_pusher.value_or(nullptr)) pusher();
+}
+
+void Rounds::PushRoots() {
+  PushProgramsRoots();
+  // A second call means that libgc is recovering from an overflow of its stack.
+  if (std::exchange(pause_->roots_pushed, true)) return;
+  const Arena::Lock lock(connection_.arena());
+  const Progress progress = mark_->Pause(pause_->uncollectable_entries, outrun_);
+  if (progress == Progress::kFailed) Fail(binding::kMarkFailed);
+  if (progress == Progress::kUnderWay) pause_->abandoning = true;
+}
+
+StackEntry* Rounds::Rewind() {
+  pause_->daemon_did_most = mark_->DaemonDidMost();
+  return mark_->second_mark().Rewind();
+}
+
+void Rounds::EndMark() {
+  Unhook();
+  if (settings_.verify && mark_->second_mark().rewound()) {
+    uintptr_t first_lost = 0;
+    const uint64_t lost = mark_->second_mark().CountLostMarks(first_lost);
+    tally_.CountComparison("libgc", lost, first_lost);
+  }
+  const bool offloaded =
+      pause_->daemon_did_most ? *pause_->daemon_did_most : mark_->DaemonDidMost();
+  tally_.AddMarkTime(Clock::now() - pause_->start);
+  tally_.CountCollection(offloaded ? uint32_t{GCO_FALLBACK_NONE} : uint32_t{binding::kMostlyLocal});
+  pause_->concurrent = offloaded && !outrun_;
+  if (!pause_->concurrent) tally_.CountStop(offloaded ? binding::kOutrun : binding::kMarkFailed);
+  pacer_.NoteEnd(allocated_at_pause_, mark_->first_round_bytes(), pause_->start);
+  stage_ = Stage::kEnded;
+  collected_ = true;
+  if (offloaded) {
+    next_rest_ = 1;
+  } else {
+    Fail(binding::kMarkFailed);
+  }
+}
+
+void Rounds::EndPause(bool finished) {
+  Unhook();
+  const Clock::time_point end = Clock::now();
+  if (pause_->concurrent) {
+    binding::PhaseEnds ends = mark_->phase_ends();
+    ends.back() = end;
+    tally_.CountConcurrent(mark_->rounds(), pause_->start, ends);
+  }
+  if (!finished) tally_.AddMarkTime(end - pause_->start);
+  tally_.CountPause(end - pause_->start);
+  next_step_.store(end + kBetweenSteps, std::memory_order_relaxed);
+  if (!pause_->stops_world) hidden_ = false;
+  between_pauses_ = !finished && (pause_->stops_world || pause_->headers_were_cleared);
+  pause_.reset();
+}
+
+}  // namespace gcoffload::libgc
