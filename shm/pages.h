@@ -32,6 +32,14 @@ class Pages {
     return pages;
   }
 
+  // Takes the result of mmap or mremap.
+  static Pages Own(void* address, uint64_t size) {
+    Pages pages;
+    pages.address_ = address != MAP_FAILED ? static_cast<std::byte*>(address) : nullptr;
+    pages.size_ = size;
+    return pages;
+  }
+
   // Replaces whatever is there.
   static bool MapAt(void* address, uint64_t size, int sharing = MAP_PRIVATE, int descriptor = -1,
                     uint64_t offset = 0, int protection = PROT_READ | PROT_WRITE) {

@@ -43,18 +43,29 @@ class TouchedPages {
     return touched;
   }
 
+  // Has the kernel do what a write to each page would.
+  static Status Touch(const Set& pages, std::byte* begin) {
+    return ForEachRun(pages, [&](uint64_t at, uint64_t size) { return Populate(begin + at, size); });
+  }
+
   static Status Copy(const Set& pages, const std::byte* from, std::byte* to) {
-    const uint64_t page = PageSize();
+    return ForEachRun(pages, [&](uint64_t at, uint64_t size) -> Status {
+      GCO_RETURN_IF_ERROR(Populate(to + at, size));
+      std::memcpy(to + at, from + at, size);
+      return {};
+    });
+  }
+
+ private:
+  template <typename Visit>
+  static Status ForEachRun(const Set& pages, Visit visit) {
     for (size_t first = 0, end = 0; first < pages.size(); first = ++end) {
       while (end < pages.size() && pages[end]) ++end;
-      if (end == first) continue;
-      GCO_RETURN_IF_ERROR(Populate(to + first * page, (end - first) * page));
-      std::memcpy(to + first * page, from + first * page, (end - first) * page);
+      if (end != first) GCO_RETURN_IF_ERROR(visit(first * PageSize(), (end - first) * PageSize()));
     }
     return {};
   }
 
- private:
   static constexpr int kNoFile = -1;
   static constexpr int kLostFile = -2;
   static constexpr uint64_t kExclusive = uint64_t{1} << 56;

@@ -117,7 +117,7 @@ Run RunOnce(const CompareOptions& options, const std::string& socket_dir, const 
                              (said.empty() ? "" : ": " + said));
   }
   if (result.counters.processes == 0) {
-    throw std::runtime_error(Summary(options.command[0], result.counters, false));
+    throw std::runtime_error(Summary(options.command[0], result, false));
   }
   if (!mode.uses_daemon) result.daemon_cpu_ms = 0;
   return {result, out.Hash()};
@@ -219,7 +219,7 @@ int RunCompare(const CompareOptions& options) {
       const Mode& mode = modes[(round + i) % modes.size()];  // so that a drift favours none
       const Run run = RunOnce(options, daemon.socket_dir(), mode);
       samples[mode.name].push_back(Sample(run.result));
-      last_runs[mode.name] = Summary(options.command[0], run.result.counters, false);
+      last_runs[mode.name] = Summary(options.command[0], run.result, false);
       if (!first_output) first_output = run.output_hash;
       same_output &= run.output_hash == *first_output;
       // Only libgc's adapter has that mode.

@@ -20,6 +20,7 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "client/cli/descendants.h"
 #include "client/cli/exit_code.h"
 #include "shm/sockets.h"
 
@@ -30,9 +31,12 @@ constexpr int kStartLimitMs = 60'000;  // opening a GPU can take many seconds
 constexpr int kStopLimitMs = 5'000;
 constexpr size_t kLongestTempDir = 64;  // leaves room in a socket's address for the rest
 
-// The keeper's one message is one of these, followed by the directory or the cause.
+// The keeper's first message is one of these, followed by the directory or the cause.
 constexpr char kStarted = '+';
 constexpr char kFailed = '-';
+// Its second, if the command must not wait for it.
+constexpr char kStaying = '=';
+constexpr int kBetweenLooksMs = 1'000;
 
 [[noreturn]] void ThrowErrno(const std::string& what) {
   throw std::system_error(errno, std::generic_category(), what);
@@ -67,7 +71,7 @@ class KeptDaemon {
   ~KeptDaemon() {
     if (pid_ > 0) {
       kill(pid_, SIGTERM);
-      while (!ReadLog(-1, kStopLimitMs).empty()) continue;
+      Serve(-1, kStopLimitMs);
       kill(pid_, SIGKILL);
       waitpid(pid_, nullptr, 0);
     }
@@ -81,21 +85,41 @@ class KeptDaemon {
     const auto program =
         std::filesystem::read_symlink("/proc/self/exe").replace_filename("gcoffloadd");
     command.insert(command.begin(), {program, "--socket-dir", dir_});
+    const Descriptor readiness = ListenForReadiness();
     Spawn(command);
     std::string log;
-    while (log.find("ready on") == std::string::npos) {
-      const std::string more = ReadLog(lifeline, kStartLimitMs);
-      if (more.empty()) throw std::runtime_error(LastLine(log));
-      log += more;
+    for (std::array<char, 256> state{}; !std::string_view(state.data()).starts_with("READY=1");) {
+      const Event event = Await(lifeline, readiness.get(), kStartLimitMs, log);
+      if (event == Event::kOther) recv(readiness.get(), state.data(), state.size() - 1, 0);
+      if (event != Event::kOther && event != Event::kLogged) throw std::runtime_error(LastLine(log));
     }
   }
 
-  // Reading on keeps a full pipe from blocking the daemon.
-  void ServeUntilClosed(int lifeline) const {
-    while (!ReadLog(lifeline, -1).empty()) continue;
+  // Until `lifeline` closes, the daemon ends or the time is up. Reading its log keeps a full pipe from
+  // blocking it. Returns whether it still runs.
+  bool Serve(int lifeline, int limit_ms) const {
+    for (std::string log;; log.clear()) {
+      const Event event = Await(lifeline, -1, limit_ms, log);
+      if (event != Event::kLogged) return event != Event::kEnded;
+    }
   }
 
  private:
+  enum class Event { kLogged, kEnded, kClosed, kOther, kTimeUp };
+
+  // As systemd does.
+  Descriptor ListenForReadiness() const {
+    Descriptor listener(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    sockaddr_un address{};
+    if (!SocketAddress(dir_.c_str(), "ready", address).ok() ||
+        bind(listener.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
+      ThrowErrno("cannot make a socket in " + dir_);
+    }
+    setenv("NOTIFY_SOCKET", address.sun_path, 1);
+    unsetenv("WATCHDOG_USEC");  // the command's own unit may have one
+    return listener;
+  }
+
   static std::string LastLine(std::string log) {
     while (log.ends_with('\n')) log.pop_back();
     return log.empty() ? "it gave no reason" : log.substr(log.rfind('\n') + 1);
@@ -123,14 +147,16 @@ class KeptDaemon {
     log_ = log[0];
   }
 
-  // Empty once the daemon has ended, `lifeline` has closed or the time is up.
-  std::string ReadLog(int lifeline, int limit_ms) const {
-    std::array<pollfd, 2> fds{{{log_, POLLIN, 0}, {lifeline, POLLIN, 0}}};
-    if (TEMP_FAILURE_RETRY(poll(fds.data(), fds.size(), limit_ms)) <= 0 || fds[1].revents)
-      return "";
+  Event Await(int lifeline, int other, int limit_ms, std::string& log) const {
+    std::array<pollfd, 3> fds{{{log_, POLLIN, 0}, {lifeline, POLLIN, 0}, {other, POLLIN, 0}}};
+    if (TEMP_FAILURE_RETRY(poll(fds.data(), fds.size(), limit_ms)) <= 0) return Event::kTimeUp;
+    if (fds[1].revents != 0) return Event::kClosed;
+    if (fds[2].revents != 0) return Event::kOther;
     std::array<char, 4096> text{};
     const ssize_t size = read(log_, text.data(), text.size());
-    return {text.data(), size > 0 ? static_cast<size_t>(size) : 0};
+    if (size <= 0) return Event::kEnded;
+    log.append(text.data(), size);
+    return Event::kLogged;
   }
 
   std::string dir_;
@@ -154,13 +180,16 @@ int Detach(int lifeline) {
 
 [[noreturn]] void RunKeeper(int lifeline, const std::vector<std::string>& flags) {
   const auto say = [lifeline](const std::string& message) {
-    send(lifeline, message.data(), message.size(), MSG_NOSIGNAL);
+    send(lifeline, message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
   };
   try {
     KeptDaemon daemon;
     daemon.Start(flags, lifeline);
     say(kStarted + daemon.dir());
-    daemon.ServeUntilClosed(lifeline);
+    for (bool runs = daemon.Serve(lifeline, -1); runs && AnyProcessHas(kSocketDirVariable, daemon.dir());) {
+      say({kStaying});
+      runs = daemon.Serve(-1, kBetweenLooksMs);
+    }
   } catch (const std::exception& error) {
     say(kFailed + std::string(error.what()));
   }
@@ -175,7 +204,7 @@ std::string SocketDir(const std::string& flag) {
 }
 
 DaemonChoice::DaemonChoice(const std::string& socket_dir_flag,
-                           const std::vector<std::string>& private_flags)
+                           const std::vector<std::string>& private_flags, Notice notice)
     : socket_dir_(SocketDir(socket_dir_flag)) {
   if (!private_flags.empty()) {
     if (!socket_dir_flag.empty()) {
@@ -187,8 +216,8 @@ DaemonChoice::DaemonChoice(const std::string& socket_dir_flag,
   }
   if (!NamedDir(socket_dir_flag).empty() || DefaultDaemonAnswers()) return;
   StartPrivate(private_flags);
-  std::fprintf(stderr, "gcoffload: no daemon answers in %s; started a private one in %s\n",
-               kDefaultSocketDir, socket_dir_.c_str());
+  notice_ = std::string("no daemon answers in ") + kDefaultSocketDir + "; started a private one in " + socket_dir_;
+  if (notice == Notice::kOnStandardError) std::fprintf(stderr, "gcoffload: %s\n", notice_.c_str());
 }
 
 void DaemonChoice::StartPrivate(const std::vector<std::string>& flags) {
@@ -214,9 +243,11 @@ void DaemonChoice::StartPrivate(const std::vector<std::string>& flags) {
 void DaemonChoice::StopPrivate() {
   if (!is_private()) return;
   // Unlike close, this reaches the keeper even if a forked child still holds the socket.
-  shutdown(lifeline_, SHUT_RDWR);
+  shutdown(lifeline_, SHUT_WR);
+  char last = 0;
+  TEMP_FAILURE_RETRY(recv(lifeline_, &last, 1, 0));
   close(lifeline_);
-  TEMP_FAILURE_RETRY(waitpid(keeper_, nullptr, 0));
+  if (last != kStaying) TEMP_FAILURE_RETRY(waitpid(keeper_, nullptr, 0));
 }
 
 }  // namespace gcoffload::cli

@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 
+#include "client/bindings/common/sandbox.h"
 #include "client/bindings/common/settings.h"
 #include "client/cli/daemon_choice.h"
 #include "client/cli/exec_run.h"
@@ -28,19 +30,49 @@ namespace {
   _exit(128 + number);
 }
 
+std::string Text(const ExecOptions& options, const RunResult& result) {
+  // A note may have any bytes of a path.
+  return result.Report(options.verify).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
 void WriteReport(const ExecOptions& options, const RunResult& result) {
   if (options.report.empty()) return;
-  if (!(std::ofstream(options.report) << result.Report(options.verify) << std::endl)) {
+  if (!(std::ofstream(options.report) << Text(options, result) << std::endl)) {
     throw std::system_error(errno, std::generic_category(), "cannot write " + options.report);
   }
 }
 
+// In one write over the old text, so that a reader never finds the file empty. Not to a stream.
+void UpdateReport(const ExecOptions& options, const RunResult& result) {
+  std::error_code error;
+  if (!is_regular_file(std::filesystem::symlink_status(options.report, error))) return;
+  std::string text = Text(options, result) + '\n';
+  const uintmax_t size = std::filesystem::file_size(options.report, error);
+  if (!error && size > text.size()) text.resize(size, ' ');
+  std::ofstream(options.report, std::ios::in) << text;
+}
+
 RunResult Run(const ExecOptions& options) {
-  const DaemonChoice daemon(options.socket_dir, options.private_flags);
-  RunRequest request{options.command, daemon.socket_dir()};
+  if (!SandboxAllows(binding::Need::kOffloading)) {
+    RunResult result = RunNatively(options.command);
+    result.notes = {"a seccomp filter forbids a system call that offloading needs"};
+    return result;
+  }
+  std::optional<DaemonChoice> daemon;
+  std::string notice;
+  try {
+    notice = daemon.emplace(options.socket_dir, options.private_flags, DaemonChoice::Notice::kKept).notice();
+  } catch (const std::runtime_error& error) {
+    if (!options.private_flags.empty()) throw;
+    notice = error.what();  // the program runs without a daemon too
+  }
+  RunRequest request{options.command, daemon ? daemon->socket_dir() : SocketDir(options.socket_dir)};
   if (options.verify) request.switches.push_back(binding::kVerifyVariable);
   if (options.concurrent) request.switches.push_back(binding::kConcurrentVariable);
-  return RunWithAgents(request);
+  request.while_running = std::bind_front(UpdateReport, std::cref(options));
+  RunResult result = RunWithAgents(request);
+  if (!notice.empty()) result.notes.insert(result.notes.begin(), notice);
+  return result;
 }
 
 }  // namespace
@@ -54,12 +86,13 @@ int RunExec(const ExecOptions& options) {
   const bool signalled = WIFSIGNALED(result.wait_status);
   const bool served = result.counters.processes != 0;
   const bool ran_to_its_end = !signalled && code != kExitNotFound && code != kExitCannotRun;
-  if (served ? options.verify || isatty(STDERR_FILENO) != 0 : ran_to_its_end) {
-    std::cerr << "gcoffload: " + Summary(options.command[0], result.counters, options.verify) +
-                     '\n';
+  for (const std::string& note : result.notes) std::cerr << "gcoffload: " + note + '\n';
+  if (served ? options.verify || isatty(STDERR_FILENO) != 0 : ran_to_its_end && result.had_agents) {
+    std::cerr << "gcoffload: " + Summary(options.command[0], result, options.verify) + '\n';
   }
   if (signalled) DieBy(WTERMSIG(result.wait_status));
-  return code == 0 && result.counters.lost_marks != 0 ? kExitWrongMarks : code;
+  const bool wrong = result.counters.lost_marks + result.counters.wrong_counts != 0;
+  return code == 0 && wrong ? kExitWrongMarks : code;
 }
 
 }  // namespace gcoffload::cli

@@ -13,6 +13,7 @@
 #include <filesystem>
 
 #include "client/bindings/common/settings.h"
+#include "client/cli/descendants.h"
 #include "shm/deadline.h"
 #include "shm/sockets.h"
 
@@ -53,8 +54,7 @@ void SetUpEnvironment(const RunRequest& request, const std::string& agents,
 }
 
 // Returns the wait status. Signals from the terminal reach the program by themselves.
-template <typename SetUp>
-int RunAndForwardSignals(const std::vector<std::string>& command, SetUp set_up, rusage& usage) {
+int RunAndForwardSignals(const std::vector<std::string>& command, const std::function<void()>& set_up, const std::function<void()>& each_second, rusage& usage) {
   sigset_t forwarded;
   sigset_t original;
   sigfillset(&forwarded);
@@ -73,7 +73,9 @@ int RunAndForwardSignals(const std::vector<std::string>& command, SetUp set_up, 
   int status = 0;
   while (wait4(child, &status, WNOHANG, &usage) == 0) {
     siginfo_t info{};
-    const int number = sigwaitinfo(&forwarded, &info);
+    constexpr timespec kSecond{1, 0};
+    const int number = sigtimedwait(&forwarded, &info, &kSecond);
+    if (number < 0) each_second();
     if (number > 0 && info.si_code <= 0 && info.si_pid != child) kill(child, number);
   }
   return status;
@@ -128,6 +130,16 @@ void AddToReport(const binding::ConcurrentCounts& counts, nlohmann::ordered_json
   }
 }
 
+// Two processes may have written the same one at once.
+std::vector<std::string> NotesIn(const binding::Counters& counters) {
+  std::vector<std::string> notes;
+  for (const binding::Line& line : counters.notes) {
+    const std::string note(line.data(), strnlen(line.data(), line.size()));
+    if (!note.empty() && std::ranges::count(notes, note) == 0) notes.push_back(note);
+  }
+  return notes;
+}
+
 std::string InWords(const binding::ConcurrentCounts& counts) {
   if (counts.empty()) return "";
   std::string text = "; " + std::to_string(counts.collections) + " concurrent";
@@ -142,8 +154,13 @@ std::string InWords(const binding::ConcurrentCounts& counts) {
 
 }  // namespace
 
+RunResult RunNatively(const std::vector<std::string>& command) {
+  rusage usage{};
+  return {.wait_status = RunAndForwardSignals(command, [] {}, [] {}, usage)};
+}
+
 RunResult RunWithAgents(const RunRequest& request) {
-  RunResult result;
+  RunResult result{.had_agents = true};
   const std::string agents =
       PathToPreload("libgcoffload-libgc.so") + ":" + PathToPreload("libgcoffload-java-launcher.so");
   const Descriptor shared(memfd_create("gcoffload-counters", MFD_CLOEXEC));
@@ -163,14 +180,23 @@ RunResult RunWithAgents(const RunRequest& request) {
   const DaemonClock daemon(request.socket_dir);
   rusage usage{};
   const Clock::time_point start = Clock::now();
-  result.wait_status = RunAndForwardSignals(request.command, set_up, usage);
-  result.wall_ms = Milliseconds(Clock::now() - start);
+  const auto take_counts = [&] {
+    result.wall_ms = Milliseconds(Clock::now() - start);
+    result.daemon_cpu_ms = daemon.ElapsedMs();
+    if (pread(shared.get(), &result.counters, sizeof result.counters, 0) < 0) {
+      throw std::system_error(errno, std::generic_category(), "cannot read the counters");
+    }
+    result.notes = NotesIn(result.counters);
+  };
+  const auto each_second = [&] {
+    take_counts();
+    if (request.while_running) request.while_running(result);
+  };
+  result.wait_status = RunAndForwardSignals(request.command, set_up, each_second, usage);
+  take_counts();
   result.cpu_ms = ToMilliseconds(usage.ru_utime) + ToMilliseconds(usage.ru_stime);
-  result.daemon_cpu_ms = daemon.ElapsedMs();
   result.peak_resident_bytes = usage.ru_maxrss * 1024;
-  if (pread(shared.get(), &result.counters, sizeof result.counters, 0) < 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot read the counters");
-  }
+  result.left_processes = AnyProcessHas(binding::kCountersVariable, counters_path);
   return result;
 }
 
@@ -182,13 +208,14 @@ nlohmann::ordered_json RunResult::Report(bool verifying) const {
                                    {"trial_ms", ToMilliseconds(counters.trial_ns)},
                                    {"pause_ms", ToMilliseconds(counters.pause_ns)},
                                    {"max_pause_ms", ToMilliseconds(counters.max_pause_ns)},
-                                   {"daemon_cpu_ms", nullptr},
+                                   {"saved_cpu_ms", static_cast<double>(counters.saved_cpu_ns) / 1e6},
+{"daemon_cpu_ms", nullptr},
                                    {"peak_resident_bytes", peak_resident_bytes},
                                    {"fallbacks", nlohmann::json::object()}};
   if (daemon_cpu_ms) report["daemon_cpu_ms"] = *daemon_cpu_ms;
   for (uint32_t reason = 0; reason < binding::kReasonCount; ++reason) {
     if (counters.fallbacks[reason] != 0) {
-      report["fallbacks"][binding::ReasonName(reason)] = counters.fallbacks[reason];
+      report["fallbacks"][NameOf(binding::Reason{reason})] = counters.fallbacks[reason];
     }
   }
   for (size_t kind = 0; kind < std::size(counters.cycles); ++kind) {
@@ -199,12 +226,17 @@ nlohmann::ordered_json RunResult::Report(bool verifying) const {
   }
   if (counters.declined_processes != 0) report["declined_jvms"] = counters.declined_processes;
   if (concurrent) AddToReport(counters.concurrent, report);
+  if (!notes.empty()) report["notes"] = notes;
   if (verifying) report["lost_marks"] = counters.lost_marks;
+  if (verifying) report["wrong_counts"] = counters.wrong_counts;
   return report;
 }
 
-std::string Summary(const std::string& program, const binding::Counters& counters, bool verifying) {
+std::string Summary(const std::string& program, const RunResult& result, bool verifying) {
   using std::to_string;
+  const binding::Counters& counters = result.counters;
+  const std::string left = program + " left processes running, which stay served but are not counted";
+  if (result.left_processes && counters.collections == 0) return left;
   if (counters.processes == 0 && counters.declined_processes != 0) {
     return program + " started a JVM that cannot be served, so nothing was offloaded";
   }
@@ -226,9 +258,9 @@ std::string Summary(const std::string& program, const binding::Counters& counter
   for (uint32_t reason = 0; reason < binding::kReasonCount; ++reason) {
     if (counters.fallbacks[reason] == 0) continue;
     line += std::exchange(separator, ", ") + to_string(counters.fallbacks[reason]) + " " +
-            binding::ReasonName(reason);
+            NameOf(binding::Reason{reason});
   }
-  return line + InWords(counters.concurrent);
+  return line + InWords(counters.concurrent) + (result.left_processes ? "; " + left : "");
 }
 
 }  // namespace gcoffload::cli

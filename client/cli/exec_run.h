@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -14,11 +15,15 @@ namespace gcoffload::cli {
 inline constexpr int kExitCannotRun = 126;
 inline constexpr int kExitNotFound = 127;
 
+struct RunResult;
+
 struct RunRequest {
   std::vector<std::string> command;
   std::string socket_dir;
   std::vector<const char*> switches;  // variables to set to 1
   std::array<int, 3> streams{0, 1, 2};
+  // Called about once a second with the counts so far.
+  std::function<void(const RunResult&)> while_running;
 };
 
 struct RunResult {
@@ -30,6 +35,9 @@ struct RunResult {
   // All that the daemon used meanwhile. None if it is absent, or in another PID namespace.
   std::optional<double> daemon_cpu_ms;
   int64_t peak_resident_bytes = 0;
+  bool had_agents = false;
+  bool left_processes = false;  // that may yet start a runtime, or collect
+  std::vector<std::string> notes;  // for people
 
   // What `exec --report` writes.
   nlohmann::ordered_json Report(bool verifying) const;
@@ -37,8 +45,10 @@ struct RunResult {
 
 // Passes on the signals that this process gets meanwhile, and leaves them blocked.
 RunResult RunWithAgents(const RunRequest& request);
+// The same, with nothing preloaded and so nothing counted.
+RunResult RunNatively(const std::vector<std::string>& command);
 
 // "26 collections, 21 offloaded; the rest: 5 small_heap", or why there were none to count.
-std::string Summary(const std::string& program, const binding::Counters& counters, bool verifying);
+std::string Summary(const std::string& program, const RunResult& result, bool verifying);
 
 }  // namespace gcoffload::cli

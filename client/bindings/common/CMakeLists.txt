@@ -1,4 +1,5 @@
 # What every binding for an unmodified runtime needs, whatever its collector.
 gcoffload_library(gcoffload_binding
-  SOURCES back_off.cc process_limits.cc settings.cc tally.cc
+  SOURCES blocked_call.cc core_dumps.cc heap_file.cc held_threads.cc huge_pages.cc member.cc moves.cc
+          policy.cc sandbox.cc settings.cc shared_heap.cc tally.cc this_process.cc
   LINK gcoffload gcoffload_shm)

@@ -14,11 +14,13 @@ enum StopCause : uint32_t {
   kRequested,
   kOutrun,
   kMarkFailed,
-  kMarksInUse
+  kMarksInUse,
+  kQuick,
+  kPinned
 };
 inline constexpr std::array kStopCauseNames = {"no_tracking", "no_safepoint", "not_ready",
                                                "requested",   "outrun",       "mark_failed",
-                                               "marks_in_use"};
+                                               "marks_in_use", "quick", "pinned_pages"};
 
 // Of a concurrent collection's last pause, in order.
 enum PausePhase : uint32_t {

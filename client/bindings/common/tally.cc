@@ -13,7 +13,7 @@
 namespace gcoffload::binding {
 namespace {
 
-// Relaxed, here and below: the counters are read once the program has ended.
+// Relaxed, here and below: the counters are only for reports.
 void Add(uint64_t& counter, uint64_t amount = 1) {
   std::atomic_ref(counter).fetch_add(amount, std::memory_order_relaxed);
 }
@@ -40,17 +40,57 @@ void Tally::CountProcess(bool started) {
   Add(started ? counters_->processes : counters_->idle_processes);
 }
 
-void Tally::CountDeclinedProcess() { Add(counters_->declined_processes); }
-
-void Tally::CountCollection(uint32_t reason) {
-  Add(counters_->collections);
-  Add(reason == GCO_FALLBACK_NONE ? counters_->offloaded : counters_->fallbacks[reason]);
+void Tally::CountDeclinedProcess(bool is_serial) {
+  Add(counters_->declined_processes);
+  if (is_serial) Add(counters_->serial_jvms);
 }
 
-void Tally::CountCycle(CycleKind kind, uint32_t reason) {
+void Tally::Note(const char* line) {
+  Line text{};
+  std::snprintf(text.data(), text.size(), "%s", line);
+  if (!note_taken_.test_and_set()) {
+    note_ = text;
+    has_note_ = has_news_ = true;
+  }
+  if (std::ranges::find(counters_->notes, text) != counters_->notes.end()) return;
+  const uint64_t place = std::atomic_ref(counters_->note_count).fetch_add(1);
+  if (place < counters_->notes.size()) counters_->notes[place] = text;
+}
+
+bool Tally::TakeAccount(Account& account) {
+  const bool had_news = has_news_.exchange(false);
+  account = {.note = has_note_ ? note_ : Line(), .saved_cpu_ns = saved_cpu_ns_};
+  for (uint32_t reason = 0; reason < kReasonCount; ++reason) {
+    const int32_t cycles = untold_[reason];
+    if (cycles <= 0) continue;
+    untold_[reason] -= cycles;
+    account.reason = static_cast<Reason>(reason);
+    account.cycles = cycles;
+    return true;
+  }
+  return had_news;
+}
+
+void Tally::AddSavedCpu(Seconds time) {
+  const int64_t nanoseconds = std::chrono::duration_cast<std::chrono::nanoseconds>(time).count();
+  if (nanoseconds == 0) return;
+  std::atomic_ref(counters_->saved_cpu_ns).fetch_add(nanoseconds, std::memory_order_relaxed);
+  saved_cpu_ns_ += nanoseconds;
+  has_news_ = true;
+}
+
+void Tally::CountCollection(Reason reason) {
+  Add(counters_->collections);
+  Add(reason == kNoReason ? counters_->offloaded : counters_->fallbacks[reason]);
+  if (reason == kNoReason) return;
+  ++untold_[reason];
+  has_news_ = true;
+}
+
+void Tally::CountCycle(CycleKind kind, Reason reason) {
   CountCollection(reason);
   Add(counters_->cycles[kind].collections);
-  if (reason == GCO_FALLBACK_NONE) Add(counters_->cycles[kind].offloaded);
+  if (reason == kNoReason) Add(counters_->cycles[kind].offloaded);
 }
 
 void Tally::AddMarkTime(Clock::duration time) { Add(counters_->mark_ns, Nanoseconds(time)); }
@@ -84,16 +124,24 @@ void Tally::CountConcurrent(uint32_t rounds, Clock::time_point last_pause, const
 
 void Tally::CountStop(StopCause cause) { Add(counters_->concurrent.stopped[cause]); }
 
+void Tally::CountWrongBytes(uintptr_t region, uint64_t counted, uint64_t actual) {
+  if (std::atomic_ref(counters_->wrong_counts).fetch_add(1) != 0) return;
+  Line line;
+  std::snprintf(line.data(), line.size(),
+                "the daemon counted %" PRIu64 " live bytes in the region at %#" PRIxPTR
+                ", which has %" PRIu64, counted, region, actual);
+  Note(line.data());
+}
+
 void Tally::CountComparison(const char* collector, uint64_t lost_marks, uintptr_t first_lost) {
   Add(counters_->verified);
   if (lost_marks == 0) return;
-  Add(counters_->lost_marks, lost_marks);
-  char line[160];
-  const int length = std::snprintf(line, sizeof line,
-                                   "gcoffload: %s marked %" PRIu64
-                                   " objects that the daemon did not, the first at %#" PRIxPTR "\n",
-                                   collector, lost_marks, first_lost);
-  TEMP_FAILURE_RETRY(write(STDERR_FILENO, line, length));
+  if (std::atomic_ref(counters_->lost_marks).fetch_add(lost_marks) != 0) return;
+  Line line;
+  std::snprintf(line.data(), line.size(),
+                "%s marked %" PRIu64 " objects that the daemon did not, the first at %#" PRIxPTR,
+                collector, lost_marks, first_lost);
+  Note(line.data());
 }
 
 }  // namespace gcoffload::binding

@@ -1,38 +1,47 @@
 // Why HotSpot marks, or finishes marking, by itself.
 #pragma once
 
-#include <gcoffload.h>
-
 #include <cstdio>
 #include <new>
 
-#include "client/bindings/common/counters.h"
+#include "client/bindings/common/tally.h"
 #include "client/bindings/hotspot/jvm/probe.h"
 
 namespace gcoffload::hotspot {
 
+using binding::Reason;
+using enum binding::Reason;
+
 // Thrown for a reason that concerns one cycle. A check that the JVM fails for good is Unserved.
 struct Fallback {
-  uint32_t reason;  // a gco_fallback or an binding::Reason
+  Reason reason;
 };
 
-inline void SayDeclined(const char* why) {
-  std::fprintf(stderr, "gcoffload: HotSpot marks by itself: %s\n", why);
+// Never destroyed: GC threads go on while the process exits.
+inline binding::Tally& TheTally() {
+  static auto* const tally = new binding::Tally;
+  return *tally;
 }
 
-// Returns GCO_FALLBACK_NONE, or the reason that `step` has thrown. No exception may reach HotSpot.
+inline void NoteUnserved(const char* why) {
+  binding::Line line;
+  std::snprintf(line.data(), line.size(), "HotSpot marks by itself: %s", why);
+  TheTally().Note(line.data());
+}
+
+// Returns kNoReason, or the reason that `step` has thrown. No exception may reach HotSpot.
 template <typename Step>
-uint32_t Attempt(Step step) noexcept {
+Reason Attempt(Step step) noexcept {
   try {
     step();
-    return GCO_FALLBACK_NONE;
+    return kNoReason;
   } catch (const Fallback& fallback) {
     return fallback.reason;
   } catch (const std::bad_alloc&) {
-    return binding::kOutOfMemory;
+    return kOutOfMemory;
   } catch (const std::exception& error) {
-    SayDeclined(error.what());
-    return binding::kUnknownLayout;
+    NoteUnserved(error.what());
+    return kUnknownLayout;
   }
 }
 

@@ -19,7 +19,8 @@ Import::Import(Scene& scene)
       covered_pages_(Pages::Map(
           RoundUp((scene.regions.all.size() << scene.regions.shift >> scene.granules.shift) / 8,
                   PageSize()))),
-      covered_(covered_pages_.get<uint64_t>()) {
+      covered_(covered_pages_.get<uint64_t>()),
+      counted_bytes_(scene.regions.all.size()) {
   if (!covered_pages_) throw std::bad_alloc();
   madvise(covered_, covered_pages_.size(), MADV_HUGEPAGE);
 }
@@ -47,6 +48,8 @@ void Import::Begin(const Marked& marked) {
   for (const gco_region& region : marked.regions) {
     bytes.at(scene_.RegionOf(reinterpret_cast<Address>(region.address))) = region.live_bytes;
   }
+
+  std::ranges::transform(bytes, counted_bytes_, counted_bytes_.begin(), std::plus());
 
   std::vector<Address>& objects = objects_.Restart();
   for (const gco_item& item : marked.deferred) {
@@ -97,6 +100,7 @@ void Import::CopyRegion(LiveBytes& live, Closure& closure) {
     return;
   }
   if (scene_.collector.traits().records_crossings) HandOverIfCrossing(live, closure);
+  if (scene_.collector.traits().counts_references) CountReferencesFrom(region);
 
   std::array<uint64_t, kBlockWords> storage;
   const uint64_t end = granules.EndWord(region);

@@ -45,6 +45,8 @@ class Import {
     const uint64_t granule = scene_.granules.Of(object);
     return (covered_[granule / 64] >> granule % 64 & 1) != 0;
   }
+  // What the daemon's censuses have found in a region, over all rounds.
+  uint64_t CountedBytes(size_t region) const { return counted_bytes_[region]; }
   // This alone may run while safepoints pass.
   void AddCoveredTo(uint64_t* marks) const;
 
@@ -59,12 +61,14 @@ class Import {
   // False if it was covered before.
   bool Cover(Address object);
   void CopyRegion(LiveBytes& live, Closure& closure);
+  void CountReferencesFrom(const Region& region) const;
   void HandOverIfCrossing(LiveBytes& live, Closure& closure);
   uint64_t UncoveredMarks(const Region& region, uint64_t word) const;
 
   Scene& scene_;
   Pages covered_pages_;
   uint64_t* covered_;
+  std::vector<uint64_t> counted_bytes_;
   const uint64_t* marks_ = nullptr;
   SharedList<LiveBytes> regions_;
   SharedList<Address> objects_;

@@ -1,85 +1,60 @@
-/* `gcoffload exec` preloads this, so that java, javac and the JDK's other commands load the agent
- * wherever they are started from. JAVA_TOOL_OPTIONS would do that too, but has every JVM announce
- * it on standard error. */
+/* `gcoffload exec` preloads this, to bring the agent into every JVM however that is started: by a
+ * JDK's command, a jpackage image or JNI_CreateJavaVM. The JVM's options stay as they are.
+ *
+ * HotSpot installs its signal handlers once its flags are final, and before it reserves the heap.
+ * That is also when it would load an agent. */
 #include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/bindings/hotspot/decline.h"
+typedef int SetAction(int number, const struct sigaction* action, struct sigaction* former);
+typedef int OnLoad(const void* in_libjvm, const char* options, void* reserved);
 
-typedef int Launch(int argc, char** argv, int tool_argc, const char** tool_argv, int class_count,
-                   const char** classes, const char* full_version, const char* dot_version,
-                   const char* program, const char* launcher, unsigned char is_tool,
-                   unsigned char expands_wildcards, unsigned char windowed, int ergonomics);
+static SetAction* _Atomic next_sigaction;
 
-/* The agent is installed beside this library. NULL on failure. */
-static char* AgentPathAfter(const char* prefix) {
-  static const char anchor = 0;
-  Dl_info self;
-  const char* const slash = dladdr(&anchor, &self) != 0 ? strrchr(self.dli_fname, '/') : NULL;
-  char* text = NULL;
-  if (slash == NULL || asprintf(&text, "%s%.*s/libgcoffload-hotspot.so", prefix,
-                                (int)(slash - self.dli_fname), self.dli_fname) < 0) {
-    return NULL;
-  }
-  return text;
+/* sigaction may be called in a signal handler, where dlsym may not. */
+__attribute__((constructor)) static void FindNext(void) {
+  next_sigaction = (SetAction*)dlsym(RTLD_NEXT, "sigaction");
 }
 
-static int AsksForArchive(const char* options) {
-  static const char* const flags[] = {"-Xshare:dump", "-XX:ArchiveClassesAtExit",
-                                      "-XX:+AutoCreateSharedArchive", "-XX:+RecordDynamicDumpInfo"};
-  for (size_t i = 0; options != NULL && i < sizeof flags / sizeof *flags; ++i) {
-    if (strstr(options, flags[i]) != NULL) return 1;
-  }
-  return 0;
+/* The path of the library at `address`, up to its last slash; or NULL. */
+static const char* LibraryAt(void* address, const char** slash) {
+  struct dl_find_object object;
+  if (_dl_find_object(address, &object) != 0) return NULL;
+  *slash = strrchr(object.dlfo_link_map->l_name, '/');
+  return *slash != NULL ? object.dlfo_link_map->l_name : NULL;
 }
 
-/* Such a JVM refuses to start if it is given any native agent. The launcher has already put
- * JDK_JAVA_OPTIONS and the contents of argument files among the arguments. */
-static int WritesArchive(int argc, char** argv) {
-  for (int i = 1; i < argc; ++i) {
-    if (AsksForArchive(argv[i])) return 1;
+/* It is installed beside this library. */
+static void LoadAgent(const void* in_libjvm) {
+  const char* slash = NULL;
+  const char* const self = LibraryAt((void*)&next_sigaction, &slash);
+  char* path = NULL;
+  if (self == NULL ||
+      asprintf(&path, "%.*s/libgcoffload-hotspot.so", (int)(slash - self), self) < 0) {
+    return;
   }
-  return AsksForArchive(getenv("JAVA_TOOL_OPTIONS")) || AsksForArchive(getenv("_JAVA_OPTIONS"));
-}
-
-static void Decline(const char* why) {
-  char* const path = AgentPathAfter("");
-  void* const agent = path != NULL ? dlopen(path, RTLD_LAZY) : NULL;
-  DeclineJvm* const decline =
-      agent != NULL ? (DeclineJvm*)dlsym(agent, "gcoffload_decline_jvm") : NULL;
-  if (decline != NULL) decline(why);
+  void* const agent = dlopen(path, RTLD_NOW);
+  OnLoad* const on_load = agent != NULL ? (OnLoad*)dlsym(agent, "Agent_OnLoad") : NULL;
+  if (on_load != NULL) on_load(in_libjvm, NULL, NULL);
   free(path);
 }
 
-/* Every launcher's main calls this function of libjli.so. */
-Launch JLI_Launch;
-int JLI_Launch(int argc, char** argv, int tool_argc, const char** tool_argv, int class_count,
-               const char** classes, const char* full_version, const char* dot_version,
-               const char* program, const char* launcher, unsigned char is_tool,
-               unsigned char expands_wildcards, unsigned char windowed, int ergonomics) {
-  Launch* const launch = (Launch*)dlsym(RTLD_NEXT, "JLI_Launch");
-  char** const extended = calloc(argc + 2, sizeof *argv);
-  char* const option = AgentPathAfter(is_tool ? "-J-agentpath:" : "-agentpath:");
-  if (launch == NULL || extended == NULL || option == NULL) {
-    fputs("gcoffload: cannot pass the agent to the JDK's launcher\n", stderr);
-    exit(1);
+int sigaction(int number, const struct sigaction* action, struct sigaction* former) {
+  static atomic_bool has_loaded;
+  void* const caller = __builtin_return_address(0);
+  const char* slash = NULL;
+  if (!has_loaded && LibraryAt(caller, &slash) != NULL && strcmp(slash, "/libjvm.so") == 0) {
+    const int error = errno;
+    has_loaded = 1;
+    LoadAgent(caller);
+    errno = error;
   }
-  if (WritesArchive(argc, argv)) {
-    Decline("a JVM that writes a class data archive is not served");
-  } else if (argc < 2 || strcmp(argv[1], option) != 0) {
-    /* A launcher that has executed itself again has the option already. */
-    extended[0] = argv[0];
-    extended[1] = option;
-    memcpy(&extended[2], &argv[1], (argc - 1) * sizeof *argv);
-    argv = extended;
-    ++argc;
-  }
-  const int status =
-      launch(argc, argv, tool_argc, tool_argv, class_count, classes, full_version, dot_version,
-             program, launcher, is_tool, expands_wildcards, windowed, ergonomics);
-  free(option);
-  free(extended);
-  return status;
+  if (next_sigaction == NULL) FindNext();
+  return next_sigaction(number, action, former);
 }

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "client/bindings/common/process_limits.h"
+#include "client/bindings/common/sandbox.h"
 #include "client/bindings/hotspot/fallback.h"
 
 namespace gcoffload::hotspot {
@@ -13,6 +13,8 @@ using namespace std::chrono_literals;
 // What an offloaded mark is expected to take until one has been timed: see docs/java.md.
 constexpr binding::Seconds kCycleTime = 8ms;
 constexpr binding::Seconds kObjectTime = 12ns;
+// For one that goes back to HotSpot, such as a Reference.
+constexpr binding::Seconds kDeferredTime = 200ns;
 // Objects are counted in one word of marks in this many: a prime, so that no layout keeps step.
 constexpr uint64_t kSampledWords = 61;
 
@@ -22,7 +24,7 @@ Marking::Marking(Common& common, std::unique_ptr<Collector> collector)
     : common_(common),
       collector_(std::move(collector)),
       safepoints_(traits_.concurrent() ? Safepoints(common.jvm.libjvm()) : Safepoints()),
-      lasting_reason_(common.settings.disabled ? uint32_t{binding::kDisabled} : 0) {}
+      lasting_reason_(common.settings.disabled ? kDisabled : kNoReason) {}
 
 std::vector<TaskHook> Marking::Hooks() {
   const Libjvm& libjvm = common_.jvm.libjvm();
@@ -43,11 +45,12 @@ std::vector<TaskHook> Marking::Hooks() {
 }
 
 void Marking::Work(Address address, uint32_t worker, const Collector::Work& work) {
+  const binding::Seconds cpu_before = binding::CpuTime(CLOCK_THREAD_CPUTIME_ID);
   task_.Attend([&](Task& task) { Begin(address, task); },
                [&](Task& task) {
-                 if (!task.offloads) return work();
-                 task.attempted->offload->Run(worker, work);
+                 task.offloads ? task.attempted->offload->Run(worker, work) : work();
                  if (task.verification) task.verification->Run(worker, work);
+                 task.cpu_seconds += (binding::CpuTime(CLOCK_THREAD_CPUTIME_ID) - cpu_before).count();
                },
                [&](Task& task) { End(task); });
 }
@@ -59,8 +62,7 @@ void Marking::FinalWork(Address address, uint32_t worker, const Collector::Work&
         if (!common_.settings.verify || !task.attempted || !task.attempted->offload) return;
         Attempt([&] {
           const Terminator terminator = collector_->TerminatorOf(address, *common_.terminators);
-          task.verification.emplace(*task.attempted->scene, *task.attempted->offload, terminator,
-                                    common_.tally);
+          task.verification.emplace(*task.attempted->scene, *task.attempted->offload, terminator);
           task.workers = terminator.workers();
         });
       },
@@ -76,12 +78,15 @@ void Marking::Begin(Address address, Task& task) {
   task.opens_cycle = !runs_task_again() || opened_.exchange(false);
   if (!task.opens_cycle) return Resume(address, task);
   between_tasks_.reset();
-  LearnFromLastCycle();
+  Learn();
   task.reason = Attempt([&] {
     SetUpOffload(address, task);
-    task.attempted->offload->Start();
+    task.attempted->offload->Start(std::nullopt);
   });
-  task.offloads = task.reason == GCO_FALLBACK_NONE;
+  task.offloads = task.reason == kNoReason;
+  if (task.offloads && (!common_.settings.backs_off() || policy_.ExpectsToWin())) {
+    common_.steward.NoteOffload();
+  }
   if (task.offloads) return;
   task.verification.reset();
   if (task.attempted) task.attempted->offload.reset();
@@ -96,22 +101,22 @@ void Marking::Resume(Address address, Task& task) {
     task.offloads = task.attempted->offload->Resume(terminator);
   });
   // The workers may then come one by one, and none of them must succeed.
-  if (task.reason != GCO_FALLBACK_NONE) task.attempted.reset();
+  if (task.reason != kNoReason) task.attempted.reset();
 }
 
 void Marking::SetUpOffload(Address address, Task& task) {
   const Jvm& jvm = common_.jvm;
   const Safepoints::HeldOff held_off(safepoints_);
   collector_->NoteCycle();
-  if (lasting_reason_ != GCO_FALLBACK_NONE) throw Fallback{lasting_reason_};
-  if (binding::HasNewSeccompFilter()) throw Fallback{lasting_reason_ = binding::kSeccomp};
+  if (lasting_reason_ != kNoReason) throw Fallback{lasting_reason_};
+  if (!SandboxAllows(binding::Need::kOffloading) || !SandboxAllows(binding::Need::kPeeking)) throw Fallback{lasting_reason_ = kSeccomp};
 
   if (!common_.terminators) common_.terminators.emplace(jvm.libjvm());
   const Terminator terminator = collector_->TerminatorOf(address, *common_.terminators);
   task.workers = terminator.workers();
   Regions regions = collector_->Survey(address, *common_.terminators);
   if (regions.UsedBytes() < common_.settings.min_heap_bytes)
-    throw Fallback{GCO_FALLBACK_SMALL_HEAP};
+    throw Fallback{kSmallHeap};
 
   if (!common_.classes) common_.classes.emplace(jvm, traits_.defers_strings);
   const Classes& classes = *common_.classes;
@@ -121,9 +126,8 @@ void Marking::SetUpOffload(Address address, Task& task) {
                                                      {jvm.reserved().start, jvm.granule_shift()},
                                                      std::move(regions),
                                                      collector_->FindBitmap(classes)});
-  if (common_.settings.backs_off() && !back_off_.ShouldOffload({})) {
-    throw Fallback{binding::kBackedOff};
-  }
+  if (common_.settings.backs_off() && !policy_.ShouldOffload()) throw Fallback{kBackedOff};
+  ShareHeap();
 
   while (tables_.size() < traits_.closures.size()) {
     tables_.push_back(&ScanTable::Create(jvm, classes, traits_.closures[tables_.size()]));
@@ -131,30 +135,45 @@ void Marking::SetUpOffload(Address address, Task& task) {
   Offload& offload =
       task.attempted->offload.emplace(scene, common_.tenant, terminator, safepoints_, tables_);
   if (common_.settings.verify && !traits_.concurrent()) {
-    task.verification.emplace(scene, offload, terminator, common_.tally);
+    task.verification.emplace(scene, offload, terminator);
   }
 }
 
-binding::Seconds Marking::Yardstick(const Scene& scene, uint32_t workers) const {
-  uint64_t objects = 0;
+void Marking::ShareHeap() {
+  JavaHeap& heap = common_.heap;
+  if (!common_.settings.backs_off()) {
+    if (const Reason reason = heap.Share()) throw Fallback{reason};
+  }
+  if (heap.shared()) return;
+  if (heap.IsWorthSharing(policy_.missed())) common_.steward.AskForSharing();
+  throw Fallback{heap.why_not_shared()};
+}
+
+binding::Seconds Marking::Forecast(const Scene& scene, uint32_t workers) const {
+  binding::Seconds sampled{};
   for (size_t index = 0; index < scene.regions.all.size(); ++index) {
     const Region& region = scene.regions.all[index];
     if (region.limit == region.bottom || collector_->WasFreed(index, region)) continue;
     for (uint64_t word = RoundUp(scene.granules.FirstWord(region), kSampledWords);
          word < scene.granules.EndWord(region); word += kSampledWords) {
-      objects += std::popcount(scene.bitmap->Read(word)) * kSampledWords;
+      const uint64_t marks = scene.bitmap->Read(word);
+      if (marks == 0) continue;
+      // Neighbours are alike, so the first speaks for all.
+      const Address first = scene.granules.AddressOf(word * 64 + std::countr_zero(marks));
+      const bool comes_back = !scene.classes.IsOnlyScanned(scene.classes.ClassOf(first));
+      sampled += std::popcount(marks) * (comes_back ? kDeferredTime : kObjectTime);
     }
   }
-  return kCycleTime + kObjectTime * objects / workers;
+  return kCycleTime + sampled * kSampledWords / (traits_.concurrent() ? 1 : workers);
 }
 
 void Marking::End(Task& task) {
   const Clock::duration took = Clock::now() - task.start;
-  common_.tally.AddMarkTime(took);
+  TheTally().AddMarkTime(took);
   if (task.offloads) task.reason = task.attempted->offload->reason();
-  if (task.reason == binding::kUnknownLayout) lasting_reason_ = task.reason;
-  if (task.opens_cycle) common_.tally.CountCycle(traits_.kind, task.reason);
-  if (task.opens_cycle && task.reason == GCO_FALLBACK_NONE) common_.tally.NoteOffloadTime(took);
+  if (task.reason == kUnknownLayout) lasting_reason_ = task.reason;
+  if (task.opens_cycle) TheTally().CountCycle(traits_.kind, task.reason);
+  if (task.opens_cycle && task.reason == kNoReason) TheTally().NoteOffloadTime(took);
   if (!task.attempted || !task.attempted->scene) return;
 
   if (common_.settings.backs_off()) Time(task, took);
@@ -167,28 +186,34 @@ void Marking::End(Task& task) {
 void Marking::Time(const Task& task, Clock::duration took) {
   const Safepoints::HeldOff held_off(safepoints_);
   if (task.opens_cycle) timing_ = {.workers = task.workers, .offloaded = task.offloads};
-  // A cycle that was cut short says nothing of either marker.
-  if (collector_->Cancelled() || collector_->Superseded()) timing_.reset();
+  const binding::Seconds daemon_cpu = common_.tenant.TakeDaemonCpu();
+  // The marks of such a cycle are gone, so its work is unknown.
+  if (collector_->Superseded()) timing_.reset();
   if (!timing_) return;
-  timing_->failed |=
-      task.offloads ? task.reason != GCO_FALLBACK_NONE : task.reason == GCO_FALLBACK_STALLED;
-  timing_->took += took;
+  timing_->late = collector_->Cancelled();
+  timing_->failed |= task.offloads ? task.reason != kNoReason && task.reason != kInterrupted
+                                   : task.reason == kStalled;
+  timing_->cost.wall += took;
+  timing_->cost.cpu += binding::Seconds(task.cpu_seconds) + daemon_cpu;
   // A short run has marked too little to be worth counting again.
-  if (8 * took >= timing_->took) {
-    timing_->yardstick = Yardstick(*task.attempted->scene, timing_->workers);
+  if (8 * took >= timing_->cost.wall) {
+    timing_->work = Forecast(*task.attempted->scene, timing_->workers);
   }
+  if (!runs_task_again()) Learn();
 }
 
-void Marking::LearnFromLastCycle() {
+void Marking::Learn() {
   const std::optional<Timing> last = std::exchange(timing_, std::nullopt);
   if (!last) return;
-  if (last->failed) {
-    back_off_.NoteFailure(last->took);
-  } else if (last->offloaded) {
-    back_off_.NoteOffloaded(last->took, last->yardstick);
-  } else {
-    back_off_.NoteOwn(last->took, last->yardstick);
+  const binding::Seconds saved_before = policy_.saved_cpu();
+  if (last->failed || (last->offloaded && last->late && last->cost.wall > policy_.own().wall)) {
+    policy_.NoteFailure(last->cost);
+  } else if (!last->offloaded) {
+    policy_.NoteOwn(last->cost, last->work);
+  } else if (!last->late) {  // or HotSpot has none of the daemon's marks to count
+    policy_.NoteOffloaded(last->cost, last->work);
   }
+  TheTally().AddSavedCpu(policy_.saved_cpu() - saved_before);
 }
 
 }  // namespace gcoffload::hotspot

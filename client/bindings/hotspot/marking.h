@@ -1,9 +1,10 @@
 // All cycles of one kind: chooses who marks each, and counts it.
 #pragma once
 
-#include "client/bindings/common/back_off.h"
+#include "client/bindings/common/policy.h"
 #include "client/bindings/common/settings.h"
 #include "client/bindings/hotspot/jvm/hooks.h"
+#include "client/bindings/hotspot/steward.h"
 #include "client/bindings/hotspot/verification.h"
 
 namespace gcoffload::hotspot {
@@ -12,8 +13,9 @@ namespace gcoffload::hotspot {
 struct Common {
   const Jvm& jvm;
   const binding::Settings& settings;
-  binding::Tally& tally;
+  JavaHeap& heap;
   Tenant& tenant;
+  Steward& steward;
   // Made at first use, with safepoints held off. That orders a concurrent cycle and a full one.
   std::optional<Terminators> terminators;
   std::optional<Classes> classes;
@@ -30,7 +32,8 @@ struct Task {
   bool opens_cycle = false;
   bool offloads = false;
   Clock::time_point start;
-  uint32_t reason = GCO_FALLBACK_NONE;
+  std::atomic<double> cpu_seconds = 0;  // of the workers
+  Reason reason = kNoReason;
   std::unique_ptr<Attempted> attempted;
   std::optional<Verification> verification;
 };
@@ -43,13 +46,14 @@ class Marking {
   std::vector<TaskHook> Hooks();
 
  private:
-  // All runs of one cycle's task, for the back-off.
+  // All runs of one cycle's task, for the policy.
   struct Timing {
     uint32_t workers;
     bool offloaded;
     bool failed = false;
-    Clock::duration took{};
-    binding::Seconds yardstick{};
+    bool late = false;  // the heap filled first
+    binding::Cost cost{};
+    binding::Seconds work{};
   };
 
   bool runs_task_again() const { return !traits_.opening_task.empty(); }
@@ -60,16 +64,17 @@ class Marking {
   void Resume(Address address, Task& task);
   void End(Task& task);
   void Time(const Task& task, Clock::duration took);
-  void LearnFromLastCycle();
-  binding::Seconds Yardstick(const Scene& scene, uint32_t workers) const;
+  void Learn();
+  void ShareHeap();
+  binding::Seconds Forecast(const Scene& scene, uint32_t workers) const;
 
   Common& common_;
   const std::unique_ptr<Collector> collector_;
   const Collector::Traits& traits_ = collector_->traits();
   const Safepoints safepoints_;
   std::vector<const ScanTable*> tables_;
-  binding::BackOff back_off_;
-  uint32_t lasting_reason_;
+  binding::Policy policy_{traits_.concurrent() ? binding::Policy::Goal::kLittleCpu : binding::Policy::Goal::kShortPause};
+  Reason lasting_reason_;
 
   std::atomic<bool> opened_ = false;
   Gathering<Task> task_;

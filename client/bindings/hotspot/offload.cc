@@ -1,7 +1,5 @@
 #include "client/bindings/hotspot/offload.h"
 
-#include "client/bindings/hotspot/fallback.h"
-
 namespace gcoffload::hotspot {
 namespace {
 
@@ -46,7 +44,7 @@ bool Offload::Worker::Take(const ScanTable& table, Address original, Address obj
   return Attempt([&] {
            set_aside.push_back(object);
            if (!only_scanned) mirrors.push_back(object);
-         }) == GCO_FALLBACK_NONE;
+         }) == kNoReason;
 }
 
 size_t Offload::Worker::Withhold(Address reader, std::span<Address> entries) noexcept {
@@ -54,7 +52,7 @@ size_t Offload::Worker::Withhold(Address reader, std::span<Address> entries) noe
   log_reader.emplace(reader);
   const auto withhold = [&](Address entry) {
     return withheld.size() < kMostWithheld && offload->IsLongUnmarkedArray(entry) &&
-           Attempt([&] { withheld.push_back(entry); }) == GCO_FALLBACK_NONE;
+           Attempt([&] { withheld.push_back(entry); }) == kNoReason;
   };
   return entries.size() - std::ranges::remove_if(entries, withhold).size();
 }
@@ -88,13 +86,13 @@ void Offload::Describe() {
   if (collector_.traits().concurrent()) snapshot_.emplace(scene_, *cycle_);
 }
 
-void Offload::Start() {
-  cycle_->Prepare();
+void Offload::Start(std::optional<Due> due) {
+  cycle_->Prepare(due);
   Divert();
 }
 
 bool Offload::Resume(const Terminator& terminator) {
-  if (reason_ != GCO_FALLBACK_NONE || rounds_ >= kMostRounds ||
+  if (reason_ != kNoReason || rounds_ >= kMostRounds ||
       terminator.workers() != workers_.size()) {
     return false;
   }
@@ -173,9 +171,9 @@ Offload::Step Offload::Lead() {
     return worker.set_aside.empty() && worker.withheld.empty();
   };
   if (std::ranges::all_of(workers_, is_done)) {
-    if (rounds_ == 0 && reason_ == GCO_FALLBACK_NONE) {
+    if (rounds_ == 0 && reason_ == kNoReason) {
       const bool stopped = collector_.Cancelled() || collector_.Superseded();
-      reason_ = stopped ? uint32_t{binding::kInterrupted} : uint32_t{GCO_FALLBACK_SMALL_HEAP};
+      reason_ = stopped ? kInterrupted : kSmallHeap;
     }
     Stop();
     return Step::kEnd;
@@ -183,7 +181,7 @@ Offload::Step Offload::Lead() {
   terminator_.Reset();
   if (rounds_ < kMostRounds) {
     reason_ = Attempt([&] { RunClosure(); });
-    if (reason_ == GCO_FALLBACK_NONE) return Step::kImport;
+    if (reason_ == kNoReason) return Step::kImport;
   }
   Stop();
   return Step::kGiveBack;
@@ -207,7 +205,7 @@ void Offload::CheckView() {
     }
   }
   if (any_closure == nullptr || !collector_.FindLiveCounts(any_closure->address(), highest)) {
-    throw Fallback{GCO_FALLBACK_SMALL_HEAP};
+    throw Fallback{kSmallHeap};
   }
 }
 
@@ -216,7 +214,7 @@ void Offload::RunClosure() {
   const bool begins_again = !cycle_;
   {
     const Safepoints::HeldOff held_off(safepoints_);
-    if (stopped()) throw Fallback{binding::kInterrupted};
+    if (stopped()) throw Fallback{kInterrupted};
     if (rounds_ == 0) CheckView();
     if (begins_again) Describe();
   }
@@ -233,12 +231,12 @@ void Offload::RunClosure() {
       LogMeter::Bytes() +
       std::max(kLeastLogAllowed, scene_.regions.UsedBytes() / kHeapBytesForEachLogged);
   const Marked marked = cycle_->Close([&] {
-    if (stopped()) throw Fallback{binding::kInterrupted};
-    if (LogMeter::Bytes() > most_logged) throw Fallback{binding::kLogTooLong};
+    if (stopped()) throw Fallback{kInterrupted};
+    if (LogMeter::Bytes() > most_logged) throw Fallback{kLogTooLong};
   });
 
   const Safepoints::HeldOff held_off(safepoints_);
-  if (collector_.Superseded()) throw Fallback{binding::kInterrupted};
+  if (collector_.Superseded()) throw Fallback{kInterrupted};
   if (snapshot_) snapshot_->Check(marked, import_);
   import_.Begin(marked);
   ++rounds_;

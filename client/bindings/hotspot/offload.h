@@ -19,6 +19,7 @@
 
 #include <barrier>
 
+#include "client/bindings/hotspot/fallback.h"
 #include "client/bindings/hotspot/jvm/barrier_log.h"
 #include "client/bindings/hotspot/jvm/safepoints.h"
 #include "client/bindings/hotspot/snapshot.h"
@@ -31,7 +32,7 @@ class Offload {
   Offload(Scene& scene, Tenant& tenant, const Terminator& terminator, const Safepoints& safepoints,
           std::span<const ScanTable* const> tables);
   // Without. Unless it throws, each of the terminator's workers must then call Run.
-  void Start();
+  void Start(std::optional<Due> due);
   // The same for a later run of the task, unless it returns false.
   bool Resume(const Terminator& terminator);
 
@@ -40,7 +41,7 @@ class Offload {
   // These are for when all have run.
 
   // Why the daemon's part was cut short, if it was.
-  uint32_t reason() const { return reason_; }
+  Reason reason() const { return reason_; }
   bool has_imported() const { return rounds_ != 0; }
   const Import& import() const { return import_; }
   // Null for a worker that was never offered an object.
@@ -89,7 +90,7 @@ class Offload {
   bool diverted_ = false;
   Step step_ = Step::kEnd;
   uint32_t rounds_ = 0;
-  uint32_t reason_ = GCO_FALLBACK_NONE;
+  Reason reason_ = kNoReason;
 };
 
 }  // namespace gcoffload::hotspot

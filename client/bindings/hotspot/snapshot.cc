@@ -52,12 +52,12 @@ void Snapshot::Check(const Marked& marked, const Import& import) {
     Require(region.limit < region.top, "a region was freed while it was being marked");
     const bool was_read =
         (marked.marks[scene_.granules.FirstWord(region)] & 1) != 0 && !import.Covers(region.bottom);
-    if (was_read && !WasReadHarmlessly(index, marked)) throw Fallback{binding::kInterrupted};
+    if (was_read && !WasReadHarmlessly(index, marked)) throw Fallback{kInterrupted};
     to_preset_.push_back({region.bottom, region.limit - region.bottom});
     region.limit = region.bottom;
   }
   for (const gco_item& item : marked.deferred) {
-    if (item.kind != GCO_ITEM_OBJECT) throw Fallback{binding::kUnreadableObject};
+    if (item.kind != GCO_ITEM_OBJECT) throw Fallback{kUnreadableObject};
   }
 }
 

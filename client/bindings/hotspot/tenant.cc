@@ -1,6 +1,5 @@
 #include "client/bindings/hotspot/tenant.h"
 
-#include "client/bindings/common/settings.h"
 #include "client/bindings/hotspot/fallback.h"
 
 namespace gcoffload::hotspot {
@@ -9,6 +8,10 @@ namespace {
 // How long a full collection waits for a concurrent cycle to come out of a call on the daemon.
 constexpr std::chrono::milliseconds kTakeOverWait{20};
 constexpr uint32_t kPollMs = 1;
+
+uint32_t WholeMilliseconds(binding::Seconds time) {
+  return static_cast<uint32_t>(std::clamp(time.count() * 1000, 1.0, double{UINT32_MAX}));
+}
 
 // Calls visit(extent) for each run of adjacent regions that `wanted` accepts.
 template <typename Wanted, typename Visit>
@@ -25,35 +28,52 @@ void ForEachRun(const Regions& regions, Wanted wanted, Visit visit) {
 
 void Tenant::Check(gco_status status) {
   if (status == GCO_OK) return;
-  if (status == GCO_ERROR_NO_MEMORY) throw Fallback{binding::kOutOfMemory};
-  if (!std::exchange(has_complained_, true)) SayDeclined(gco_last_error());
-  throw Fallback{binding::kUnreadableObject};
+  if (status == GCO_ERROR_NO_MEMORY) throw Fallback{kOutOfMemory};
+  NoteUnserved(gco_last_error());
+  throw Fallback{kUnreadableObject};
 }
 
-std::shared_ptr<Tenant::Description> Tenant::Create(const Classes& classes) {
-  auto description = std::make_shared<Description>();
-  const gco_heap_options options{.struct_size = sizeof options,
-                                 .flags = GCO_HEAP_NO_LOCAL_MARKING | GCO_HEAP_ALWAYS_OFFLOAD,
-                                 .stall_ms = stall_ms_,
-                                 .budget_ms = binding::BudgetMs(stall_ms_)};
-  gco_heap* heap = nullptr;
-  Check(gco_heap_create(&options, &heap));
-  description->heap.reset(heap);
+Tenant::Description::Description(const binding::Settings& settings, uint64_t heaps_epoch)
+    : member(settings, TheTally(), GCO_POLICY_ERROR), epoch(heaps_epoch) {
+  if (member.heap() == nullptr) throw Fallback{kOutOfMemory};
+}
+
+std::shared_ptr<Tenant::Description> Tenant::TakeDescription() {
+  std::shared_ptr<Description> kept = std::move(description_);
+  if (kept && kept->member.IsUsable() && kept->epoch == heap_.epoch()) return kept;
+  return std::make_shared<Description>(settings_, heap_.epoch());
+}
+
+Reason Tenant::Release(Description& description) {
+  owner_ = nullptr;
+  const Reason reason = description.member.Release();
+  daemon_cpu_ += description.member.DaemonCpu().count();
+  return reason;
+}
+
+void Tenant::GiveAccount() {
+  if (!TheTally().HasNews()) return;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || owner_ != nullptr) return;
+  Attempt([&] { (description_ = TakeDescription())->member.GiveAccount(); });
+}
+
+void Tenant::AddSpace(Description& description, const Classes& classes) {
+  gco_heap* const heap = description.member.heap();
   const gco_space_desc space{.struct_size = sizeof space,
                              .flags = GCO_SPACE_LAZY_COMMIT,
                              .memory = GCO_MEMORY_BORROWED,
                              .address = &At(jvm_.reserved().start),
                              .size = jvm_.reserved().size,
-                             .fd = file_.descriptor(),
+                             .fd = heap_.file().descriptor().get(),
                              .granule = 1U << jvm_.granule_shift(),
                              .key = classes.key()};
-  Check(gco_space_create(heap, &space, &description->space));
+  Check(gco_space_create(heap, &space, &description.space));
   gco_space_info info{.struct_size = sizeof info};
-  Check(gco_space_info_get(description->space, &info));
-  description->marks = info.marks;
+  Check(gco_space_info_get(description.space, &info));
+  description.marks = info.marks;
   const gco_encoding_desc encoding = classes.encoding();
   Check(gco_encoding_add(heap, &encoding, nullptr));
-  return description;
 }
 
 // Only regions with objects count as committed, so the daemon never reads a hole.
@@ -62,12 +82,18 @@ void Tenant::CommitUsed(Description& description, const Regions& regions) {
   committed.resize(regions.all.size());
   std::vector<bool> used(committed.size());
   std::vector<bool> stale = committed;
+  std::vector<bool> remapped(DivideRoundingUp(regions.Bytes(), format::kChunkSize));
+  for (size_t chunk = 0; chunk < remapped.size(); ++chunk) remapped[chunk] = heap_.TakeDiscarded(chunk);
   for (size_t i = 0; i < used.size(); ++i) {
     const Region& region = regions.all[i];
     used[i] = region.top > region.bottom;
-    if (used[i] && !file_.TakeRemapped({region.bottom, region.top - region.bottom})) {
-      stale[i] = false;
-    }
+    if (!used[i]) continue;
+    Require(heap_.IsInFile(&At(region.bottom), region.top - region.bottom),
+            "a part of the heap was committed without the agent");
+    const auto chunk_at = [&](size_t index) { return (index << regions.shift) / format::kChunkSize; };
+    const auto first = remapped.begin() + chunk_at(i);
+    const auto end = std::max(first + 1, remapped.begin() + chunk_at(i + 1));
+    if (std::find(first, end, true) == end) stale[i] = false;
   }
   ForEachRun(
       regions, [&](size_t i) -> bool { return stale[i]; },
@@ -82,20 +108,17 @@ Tenant::Cycle::Cycle(Tenant& tenant, const Classes& classes, const Collector::Tr
                      const Regions& regions)
     : tenant_(tenant), concurrent_(traits.concurrent()) {
   const std::unique_lock lock(tenant.mutex_, kTakeOverWait);
-  if (!lock) throw Fallback{binding::kInterrupted};
-  if (std::exchange(tenant.owner_, nullptr) != nullptr) {
-    gco_release(tenant.description_->heap.get());
+  if (!lock) throw Fallback{kInterrupted};
+  if (tenant.owner_ != nullptr) tenant.Release(*tenant.description_);
+  {
+    const JavaHeap::Lock unmoved(tenant.heap_);
+    if (const Reason reason = tenant.heap_.Vouch()) throw Fallback{reason};
+    // Taken out until it is up to date, so that a failure leaves none that is half changed.
+    description_ = tenant.TakeDescription();
+    if (description_->space == nullptr) tenant.AddSpace(*description_, classes);
+    tenant.CommitUsed(*description_, regions);
   }
-  tenant.file_.descriptor();
-  tenant.file_.NoteOffload();
-  // Taken out until it is up to date, so that a failure leaves none that is half changed. After a
-  // fork() the library has given the heap up, though the file is as shared as before.
-  description_ = std::move(tenant.description_);
-  if (!description_ || gco_heap_is_shared(description_->heap.get()) == 0) {
-    description_ = tenant.Create(classes);
-  }
-  heap_ = description_->heap.get();
-  tenant.CommitUsed(*description_, regions);
+  heap_ = description_->member.heap();
   tenant.Check(description_->rows.Update(classes, heap_));
   gco_census_options census{.struct_size = sizeof census, .region_shift = regions.shift};
   if (traits.saves_headers) classes.MatchUnusualHeaders(census);
@@ -106,31 +129,26 @@ Tenant::Cycle::Cycle(Tenant& tenant, const Classes& classes, const Collector::Tr
 
 Tenant::Cycle::~Cycle() {
   const std::lock_guard lock(tenant_.mutex_);
-  if (tenant_.owner_ != this) return;
-  tenant_.owner_ = nullptr;
-  gco_release(heap_);
+  if (tenant_.owner_ == this) tenant_.Release(*description_);
 }
 
 std::unique_lock<std::timed_mutex> Tenant::Cycle::Lock() const {
   std::unique_lock lock(tenant_.mutex_);
-  if (tenant_.owner_ != this) throw Fallback{binding::kInterrupted};
+  if (tenant_.owner_ != this) throw Fallback{kInterrupted};
   return lock;
 }
 
 void Tenant::Cycle::Check(gco_status status) {
   if (status != GCO_NOT_OFFLOADED) return tenant_.Check(status);
-  tenant_.owner_ = nullptr;
-  gco_release(heap_);
-  gco_report report{.struct_size = sizeof report};
-  tenant_.Check(gco_report_get(heap_, &report));
-  throw Fallback{report.fallback};
+  throw Fallback{tenant_.Release(*description_)};
 }
 
 bool Tenant::Cycle::Describes(Address klass) const { return description_->rows.Has(klass); }
 
-void Tenant::Cycle::Prepare() {
+void Tenant::Cycle::Prepare(std::optional<Due> due) {
   const auto lock = Lock();
   gco_heap_maintain(heap_);
+  if (due) gco_cycle_due(heap_, WholeMilliseconds(due->within), WholeMilliseconds(due->expected));
   Check(gco_prepare(heap_, concurrent_ ? GCO_CYCLE_CONCURRENT : 0));
 }
 
@@ -173,6 +191,8 @@ Marked Tenant::Cycle::Close(const std::function<void()>& while_waiting) {
   gco_list deferred{};
   Check(concurrent_ ? AwaitClosure(while_waiting, deferred, lock)
                     : gco_closure(heap_, 0, &deferred));
+  // A move empties the file under the daemon.
+  if (description_->epoch != tenant_.heap_.epoch()) throw Fallback{kNotShared};
   gco_census_result census{.struct_size = sizeof census};
   Check(gco_census_get(heap_, &census));
   Marked marked{.marks = description_->marks,

@@ -6,7 +6,8 @@
 
 #include "client/bindings/hotspot/class_rows.h"
 #include "client/bindings/hotspot/collectors/collector.h"
-#include "client/bindings/hotspot/heap_file.h"
+#include "client/bindings/common/member.h"
+#include "client/bindings/hotspot/java_heap.h"
 
 namespace gcoffload::hotspot {
 
@@ -17,6 +18,12 @@ struct Marked {
   std::span<const gco_region> regions;
   std::span<void* const> unusual_headers;
   std::vector<Address> classes;
+};
+
+// As for gco_cycle_due.
+struct Due {
+  binding::Seconds within;
+  binding::Seconds expected;
 };
 
 class Tenant {
@@ -43,7 +50,7 @@ class Tenant {
 
     // These wait for the daemon. In a concurrent cycle, `while_waiting` is called
     // meanwhile, and may throw.
-    void Prepare();
+    void Prepare(std::optional<Due> due = std::nullopt);
     Marked Close(const std::function<void()>& while_waiting);
 
    private:
@@ -59,29 +66,39 @@ class Tenant {
     bool has_closed_ = false;
   };
 
-  Tenant(const Jvm& jvm, HeapFile& file, uint32_t stall_ms)
-      : jvm_(jvm), file_(file), stall_ms_(stall_ms) {}
+  Tenant(const Jvm& jvm, JavaHeap& heap, const binding::Settings& settings)
+      : jvm_(jvm), heap_(heap), settings_(settings) {}
+
+  // What the cycles since the last call have taken of the daemon's threads.
+  binding::Seconds TakeDaemonCpu() { return binding::Seconds(daemon_cpu_.exchange(0)); }
+  // Unless a cycle is under way.
+  void GiveAccount();
 
  private:
   struct Description {
-    std::unique_ptr<gco_heap, void (*)(gco_heap*)> heap{nullptr, gco_heap_destroy};
+    explicit Description(const binding::Settings& settings, uint64_t heaps_epoch);
+
+    binding::Member member;
+    const uint64_t epoch;
     gco_space* space = nullptr;
     const uint64_t* marks = nullptr;
     ClassRows rows;
     std::vector<bool> committed;  // by region
   };
 
-  std::shared_ptr<Description> Create(const Classes& classes);
+  std::shared_ptr<Description> TakeDescription();
+  void AddSpace(Description& description, const Classes& classes);
+  binding::Reason Release(Description& description);
   void CommitUsed(Description& description, const Regions& regions);
   void Check(gco_status status);
 
   const Jvm& jvm_;
-  HeapFile& file_;
-  const uint32_t stall_ms_;
+  JavaHeap& heap_;
+  const binding::Settings& settings_;
   std::timed_mutex mutex_;
   std::shared_ptr<Description> description_;
   const Cycle* owner_ = nullptr;
-  bool has_complained_ = false;
+  std::atomic<double> daemon_cpu_ = 0;  // seconds
 };
 
 }  // namespace gcoffload::hotspot

@@ -28,13 +28,17 @@ bool Verification::Begin() {
 
 void Verification::Rescan(const Region& region, Closure& closure) const {
   const Granules& granules = scene_.granules;
+  uint64_t bytes = 0;
   for (uint64_t word = granules.FirstWord(region); word < granules.EndWord(region); ++word) {
     const uint64_t imported = offload_.import().CoveredIn(word) & scene_.bitmap->Read(word);
     ForEachBit(imported, word, [&](uint64_t granule) {
       const Address object = granules.AddressOf(granule);
       if (scene_.classes.IsOnlyScanned(scene_.classes.ClassOf(object))) closure.Scan(object);
+      bytes += scene_.classes.BytesOf(object);
     });
   }
+  const uint64_t counted = offload_.import().CountedBytes(scene_.RegionOf(region.bottom));
+  if (counted != bytes) TheTally().CountWrongBytes(region.bottom, counted, bytes);
 }
 
 void Verification::Count() const {
@@ -49,7 +53,7 @@ void Verification::Count() const {
       });
     }
   }
-  tally_.CountComparison("HotSpot", lost, first_lost);
+  TheTally().CountComparison("HotSpot", lost, first_lost);
 }
 
 void Verification::Run(uint32_t worker, const Collector::Work& work) noexcept {

@@ -2,21 +2,19 @@
 //
 // HotSpot scans every object that the daemon scanned for it. If no mark was lost, that marks
 // nothing new. What it does mark is counted, and stays marked, so the program comes to no harm.
+// Each region's live bytes are added up from its objects, and compared with the daemon's census.
 #pragma once
 
-#include "client/bindings/common/tally.h"
 #include "client/bindings/hotspot/offload.h"
 
 namespace gcoffload::hotspot {
 
 class Verification {
  public:
-  Verification(const Scene& scene, Offload& offload, const Terminator& terminator,
-               binding::Tally& tally)
+  Verification(const Scene& scene, Offload& offload, const Terminator& terminator)
       : scene_(scene),
         offload_(offload),
         terminator_(terminator),
-        tally_(tally),
         barrier_(terminator.workers()) {}
 
   // Each of the terminator's workers calls this when it has left the marking loop.
@@ -30,7 +28,6 @@ class Verification {
   const Scene& scene_;
   Offload& offload_;
   const Terminator terminator_;
-  binding::Tally& tally_;
   std::barrier<> barrier_;
 
   bool begun_ = false;

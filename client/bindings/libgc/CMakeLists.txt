@@ -1,14 +1,13 @@
 find_path(GCOFFLOAD_LIBGC_HEADERS gc/gc_mark.h REQUIRED)
 
-gcoffload_library(gcoffload_arena SOURCES arena.cc parked_threads.cc LINK gcoffload_binding)
-
 # It does not link libgc, as it is preloaded into programs that have none.
 add_library(gcoffload_libgc MODULE
-  adapter.cc block_map.cc concurrent_mark.cc connection.cc discovery.cc filling_chunks.cc
-  forecast.cc interpose.cc libgc.cc mark_mirror.cc offload.cc pacer.cc postponement.cc
+  adapter.cc arena.cc block_map.cc concurrent_mark.cc connection.cc discovery.cc filling_chunks.cc
+  forecast.cc interpose.cc interpose_system.cc libgc.cc
+  mark_mirror.cc offload.cc pacer.cc postponement.cc
   root_sender.cc round_verifier.cc rounds.cc second_mark.cc tenant.cc tracer.cc)
 gcoffload_configure(gcoffload_libgc)
-target_link_libraries(gcoffload_libgc PRIVATE gcoffload_arena ${CMAKE_DL_LIBS})
+target_link_libraries(gcoffload_libgc PRIVATE gcoffload_binding ${CMAKE_DL_LIBS})
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(gcoffload_libgc PRIVATE LINKER:-z,now LINKER:--version-script=${exports})
 gcoffload_own_runtime(gcoffload_libgc)

@@ -1,5 +1,8 @@
 #include "client/bindings/libgc/adapter.h"
 
+#include "client/bindings/common/sandbox.h"
+#include "client/bindings/libgc/filling_chunks.h"
+
 namespace gcoffload::libgc {
 namespace {
 
@@ -7,11 +10,17 @@ using binding::Seconds;
 
 // While libgc marks, forecasts take no more than this share of its time.
 constexpr int kForecastShare = 50;
+// Sharing goes in steps of this share of libgc's own mark, so that no pause grows by a fifth.
+constexpr int kSharingShare = 7;
+// A quarter of a chunk, at a block each.
+constexpr uint32_t kRefillsBetweenTending = 128;
+constexpr int kTendingShare = 50;
+constexpr std::chrono::seconds kBetweenAccounts{1};
 
 }  // namespace
 
 Adapter::Adapter(Library library, Hooks hooks)
-    : hooks_(hooks), connection_(library, settings_, hooks.rewind) {
+    : hooks_(hooks), connection_(library, settings_, tally_, hooks.rewind) {
   tally_.CountProcess(true);
   if (connection_.concurrent()) {
     rounds_.emplace(connection_, settings_, tally_,
@@ -26,14 +35,35 @@ void* Adapter::Allocate(size_t size, int protection) {
 }
 
 void Adapter::BeforeFork() {
-  const bool shared = arena_.shared_bytes() != 0;
   const Clock::time_point start = Clock::now();
-  arena_.BeforeFork();
-  if (!shared) return;
+  if (!arena_.BeforeFork()) return;
   const Clock::duration took = Clock::now() - start;
   tally_.CountPause(took);
-  unsharing_time_ += took.count();
   if (rounds_) rounds_->NoteUnsharing(took);
+}
+
+bool Adapter::IsTendingDue() {
+  const uint32_t refills = refills_.load(std::memory_order_relaxed) + 1;
+  refills_.store(refills, std::memory_order_relaxed);
+  return refills % kRefillsBetweenTending == 0 && binding::MayOffload();
+}
+
+void Adapter::TendMemory() {
+  arena_.Tidy();
+  if (rounds_ || !arena_.shared() || arena_.addresses().size < settings_.min_heap_bytes) return;
+  const Clock::time_point start = Clock::now();
+  if (start < next_tending_.load(std::memory_order_relaxed)) return;
+  const auto fill = [](void* adapter) {
+    Adapter& self = *static_cast<Adapter*>(adapter);
+    return MakeFillingChunkHuge(self.libgc_, self.arena_) ? adapter : nullptr;
+  };
+  if (libgc_.call_with_lock(fill, this) != nullptr) return;
+  // The rest must be copied, which only the daemon's marks win back.
+  if (wants_huge_pages_.load(std::memory_order_relaxed)) {
+    if (arena_.UseHugePages(start)) wants_huge_pages_.store(false, std::memory_order_relaxed);
+    return;
+  }
+  next_tending_.store(start + kTendingShare * (Clock::now() - start), std::memory_order_relaxed);
 }
 
 // A libgc without threads announces no stop, and then nothing runs that could hold a lock.
@@ -74,55 +104,49 @@ void Adapter::Decide(bool interruptible) {
   collection_->decided = true;
   if (rounds_) collection_->stop_cause = rounds_->YieldToOrdinary();
   collection_->reason = Check(interruptible);
-  if (collection_->reason != GCO_FALLBACK_NONE && (rounds_ || connection_.given_up())) {
+  if (collection_->reason != kNoReason && (rounds_ || connection_.given_up())) {
     collection_->stop_cause = binding::kNotReady;
   }
-  if (collection_->reason == GCO_FALLBACK_NONE) collection_->reason = GetReady();
+  if (collection_->reason == kNoReason) collection_->reason = GetReady();
   tally_.AddMarkTime(Clock::now() - start);
 }
 
-uint32_t Adapter::Check(bool interruptible) {
-  if (const uint32_t reason = connection_.CheckHeap()) return reason;
-  if (const uint32_t reason = connection_.FindLayout()) return reason;
-  return interruptible ? uint32_t{binding::kStopFunction} : uint32_t{GCO_FALLBACK_NONE};
+Reason Adapter::Check(bool interruptible) {
+  if (const Reason reason = connection_.CheckHeap()) return reason;
+  if (const Reason reason = connection_.FindLayout()) return reason;
+  return interruptible ? kStopFunction : kNoReason;
 }
 
 // A program that has asked for short pauses gets no trials.
-bool Adapter::IsWorthOffloading() const {
-  const uint64_t size = arena_.used().size;
-  return back_off_.ShouldOffload(forecast_.sharing * (size - arena_.shared_bytes()) / size) &&
-         (!rounds_ || back_off_.ExpectsToWin());
+bool Adapter::IsWorthOffloading() {
+  return policy_.ShouldOffload() && (!rounds_ || policy_.ExpectsToWin()) && arena_.IsWorthSharing(policy_.missed());
 }
 
-uint32_t Adapter::GetReady() {
-  back_off_.Spend(Clock::duration(unsharing_time_.exchange(0)));
-  if (std::exchange(epoch_seen_, arena_.epoch()) != epoch_seen_ && arena_.shared_bytes() == 0) {
-    back_off_.NoteUnshared();
+Reason Adapter::GetReady() {
+  if (std::exchange(epoch_seen_, arena_.epoch()) != epoch_seen_ && !arena_.shared()) {
+    policy_.ForgetMissed();
     connection_.Disconnect();
   }
-  if (settings_.backs_off() && !IsWorthOffloading()) return binding::kBackedOff;
-  if (const uint32_t reason = connection_.CheckLimits()) return reason;
+  if (settings_.backs_off() && !IsWorthOffloading()) return kBackedOff;
+  if (const Reason reason = connection_.CheckLimits()) return reason;
 
   const Clock::time_point start = Clock::now();
-  // Sharing a large heap takes as long as several marks. It is spread over as many collections, so
-  // that no pause grows by more than libgc's own mark.
   const bool in_steps = settings_.backs_off() && !rounds_;
-  uint32_t reason = connection_.Connect(in_steps ? start + back_off_.own_time() : Deadline::max());
-  if (reason == GCO_FALLBACK_NONE) {
-    arena_.UseHugePages(settings_.backs_off() ? start + back_off_.credit() : Deadline::max());
-  }
+  const auto step = std::chrono::duration_cast<Clock::duration>(policy_.own().wall / kSharingShare);
+  Reason reason = connection_.Connect(in_steps ? start + step : Deadline::max());
+  if (reason == kNoReason && !settings_.backs_off()) arena_.UseHugePages(Deadline::max());
   const Clock::time_point connected = Clock::now();
   collection_->setup = connected - start;
-  back_off_.Spend(collection_->setup);
-  if (reason == GCO_FALLBACK_NOT_SHARED && in_steps) tally_.NoteSetupTime(collection_->setup);
-  if (reason == GCO_FALLBACK_NONE) reason = connection_.Describe();
+  if (reason == kNotShared && in_steps) tally_.NoteSetupTime(collection_->setup);
+  if (reason == kNoReason) reason = connection_.Describe();
   collection_->marking = Clock::now() - connected;
   return reason;
 }
 
 void Adapter::BeginMark() {
   collection_->mark_start = Clock::now();
-  collection_->hooked = collection_->reason == GCO_FALLBACK_NONE;
+  if (IsLearning()) collection_->cpu_at_start = binding::CpuTime(CLOCK_PROCESS_CPUTIME_ID);
+  collection_->hooked = collection_->reason == kNoReason;
   if (!collection_->hooked) return;
   collection_->programs_pusher = libgc_.get_root_pusher();
   libgc_.set_root_pusher(hooks_.push_roots);
@@ -135,16 +159,16 @@ void Adapter::PushRoots() {
   if (!std::exchange(collection_->roots_pushed, true)) collection_->reason = Mark();
 }
 
-uint32_t Adapter::Mark() {
+Reason Adapter::Mark() {
   // A thread that libgc has not stopped could fork, which empties the file under the daemon.
   const Arena::Lock lock(arena_);
-  if (const uint32_t reason = connection_.Refresh()) return reason;
+  if (const Reason reason = connection_.Refresh()) return reason;
   if (settings_.verify &&
       !second_mark_.emplace(connection_.layout(), arena_, connection_.blocks()).RememberStart()) {
-    return binding::kOutOfMemory;
+    return kOutOfMemory;
   }
-  const uint32_t reason = offload_.emplace(connection_).Mark();
-  if (reason == GCO_FALLBACK_NONE && second_mark_) second_mark_->Arm();
+  const Reason reason = offload_.emplace(connection_).Mark();
+  if (reason == kNoReason && second_mark_) second_mark_->Arm();
   return reason;
 }
 
@@ -158,7 +182,7 @@ void Adapter::EndMark(bool finished) {
   Collection& collection = *collection_;
   if (!collection.mark_start) return;
   if (collection.hooked) libgc_.set_root_pusher(collection.programs_pusher);
-  if (finished && collection.reason == GCO_FALLBACK_NONE) {
+  if (finished && collection.reason == kNoReason) {
     if (second_mark_ && second_mark_->rewound()) {
       uintptr_t first_lost = 0;
       const uint64_t lost = second_mark_->CountLostMarks(first_lost);
@@ -166,12 +190,13 @@ void Adapter::EndMark(bool finished) {
     } else {
       collection.daemon_did_most = offload_ && offload_->DaemonDidMost();
     }
-    if (!collection.daemon_did_most) collection.reason = binding::kMostlyLocal;
+    if (!collection.daemon_did_most) collection.reason = kMostlyLocal;
   }
   second_mark_.reset();
   offload_.reset();
   const Clock::duration took = Clock::now() - *std::exchange(collection.mark_start, std::nullopt);
   collection.marking += took;
+  if (IsLearning()) collection.cpu = binding::CpuTime(CLOCK_PROCESS_CPUTIME_ID) - collection.cpu_at_start;
   collection.finished = finished;
   tally_.AddMarkTime(took);
   if (collection.hooked && !rounds_) tally_.NoteOffloadTime(collection.setup + collection.marking);
@@ -183,33 +208,38 @@ void Adapter::EndMark(bool finished) {
 // The world runs again, and the marks are still in the headers.
 void Adapter::Learn() {
   const Collection& collection = *collection_;
-  if (!settings_.backs_off() || !connection_.has_layout() || connection_.given_up() ||
-      !collection.finished || collection.reason == binding::kStopFunction) {
-    return;
-  }
+  if (!IsLearning() || !collection.finished || collection.reason == kStopFunction) return;
   const bool measures_daemon =
-      collection.reason == GCO_FALLBACK_NONE || collection.reason == binding::kMostlyLocal;
-  if (collection.hooked && !measures_daemon) return back_off_.NoteFailure(collection.marking);
+      collection.reason == kNoReason || collection.reason == kMostlyLocal;
+  binding::Cost cost{collection.marking, collection.cpu};
+  if (collection.hooked && !measures_daemon) return policy_.NoteFailure(cost);
 
   // A longer mark may mean a larger heap, and must not be held against an old forecast.
   until_forecast_ -= collection.marking;
   if (measures_daemon || until_forecast_.count() <= 0 ||
       2 * collection.marking > 3 * mark_at_forecast_) {
     const Clock::time_point start = Clock::now();
-    forecast_ = Forecast::From(connection_.layout());
+    forecast_ = ForecastMark(connection_.layout());
     const Clock::duration took = Clock::now() - start;
     mark_at_forecast_ = collection.marking;
     until_forecast_ = kForecastShare * took;
     tally_.AddMarkTime(took);
   }
-  if (measures_daemon) {
-    back_off_.NoteOffloaded(collection.marking, forecast_.mark);
-  } else {
-    back_off_.NoteOwn(collection.marking, forecast_.mark);
-  }
+  if (!measures_daemon) return policy_.NoteOwn(cost, forecast_);
+  cost.cpu += connection_.tenant().DaemonCpu();
+  const Seconds saved_before = policy_.saved_cpu();
+  policy_.NoteOffloaded(cost, forecast_);
+  tally_.AddSavedCpu(policy_.saved_cpu() - saved_before);
+  wants_huge_pages_.store(policy_.ExpectsToWin(), std::memory_order_relaxed);
 }
 
 void Adapter::EndPause() {
+  // A small program never meets the daemon.
+  if (!connection_.given_up() && arena_.addresses().size >= settings_.min_heap_bytes &&
+      collection_->announced && collection_->start >= next_account_) {
+    connection_.GiveAccount();
+    next_account_ = Clock::now() + kBetweenAccounts;
+  }
   tally_.CountPause(Clock::now() - collection_->start);
   collection_.reset();
 }

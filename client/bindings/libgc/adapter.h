@@ -32,6 +32,10 @@ class Adapter {
   // In place of libgc's mmap; null if that is to go ahead.
   void* Allocate(size_t size, int protection);
   void BeforeFork();
+  void LeaveForSandbox() { connection_.LeaveForSandbox(); }
+  // Asked every few kilobytes that a thread allocates, without libgc's lock.
+  bool IsTendingDue();
+  void TendMemory();
 
   // These come with libgc's lock held. An `interruptible` mark must poll a stop function.
   void OnEvent(GC_EventType event, bool interruptible);
@@ -44,7 +48,7 @@ class Adapter {
     Clock::time_point start;
     bool announced = false;  // by GC_EVENT_START, which an incremental step lacks
     bool decided = false;
-    uint32_t reason = GCO_FALLBACK_NONE;
+    Reason reason = kNoReason;
     binding::StopCause stop_cause = binding::kNoTracking;
     bool hooked = false;
     bool roots_pushed = false;
@@ -53,33 +57,42 @@ class Adapter {
     std::optional<Clock::time_point> mark_start;
     Clock::duration setup{};  // what is done only once, such as sharing
     Clock::duration marking{};
+    binding::Seconds cpu_at_start{};
+    binding::Seconds cpu{};  // of the whole process, while the world was stopped
     bool finished = false;
   };
 
   void Decide(bool interruptible);
-  uint32_t Check(bool interruptible);
-  bool IsWorthOffloading() const;
-  uint32_t GetReady();
+  Reason Check(bool interruptible);
+  bool IsWorthOffloading();
+  Reason GetReady();
   void BeginMark();
-  uint32_t Mark();
+  Reason Mark();
   void EndMark(bool finished);
+  bool IsLearning() const {
+    return settings_.backs_off() && connection_.has_layout() && !connection_.given_up();
+  }
   void Learn();
   void EndPause();
 
   const Hooks hooks_;
-  const binding::Settings settings_ = binding::Settings::FromEnvironment();
   binding::Tally tally_;
+  const binding::Settings settings_ = binding::Settings::FromEnvironment(tally_);
   Connection connection_;
   const Libgc& libgc_ = connection_.libgc();
   Arena& arena_ = connection_.arena();
   std::optional<Rounds> rounds_;
 
-  binding::BackOff back_off_;
-  Forecast forecast_;
+  binding::Policy policy_{binding::Policy::Goal::kShortPause};
+  binding::Seconds forecast_{};
   Clock::duration mark_at_forecast_{};
   Clock::duration until_forecast_{};
   uint64_t epoch_seen_ = 0;
-  std::atomic<Clock::rep> unsharing_time_ = 0;  // a fork may come on any thread
+  Clock::time_point next_account_;
+  // These only space the work, so they are relaxed.
+  std::atomic<uint32_t> refills_ = 0;
+  std::atomic<Clock::time_point> next_tending_{};
+  std::atomic<bool> wants_huge_pages_ = false;
 
   std::optional<Collection> collection_;
   std::optional<Offload> offload_;

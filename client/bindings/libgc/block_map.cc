@@ -99,11 +99,11 @@ bool BlockMap::SetSpan(Header& header) {
   return true;
 }
 
-uint32_t BlockMap::Add(Header& header) {
-  const AddressRange arena = arena_.used();
+Reason BlockMap::Add(Header& header) {
+  const AddressRange arena = arena_.addresses();
   if (!arena.Contains(VmAddress{header.block}) ||
       !arena.Contains(VmAddress{header.block + header.size - 1})) {
-    return binding::kHeapOutsideArena;
+    return kHeapOutsideArena;
   }
   if (header.kind == Header::kUncollectable || (header.flags & Header::kMarkUnconditionally)) {
     uncollectable_words_ += header.objects() * header.size / sizeof(void*);
@@ -112,34 +112,34 @@ uint32_t BlockMap::Add(Header& header) {
   has_unconditional_blocks_ |= (header.flags & Header::kMarkUnconditionally) != 0;
   if (header.kind == Header::kUncollectable && !header.large() &&
       !small_uncollectable_blocks_.Push(BlockOf(header.block))) {
-    return binding::kOutOfMemory;
+    return kOutOfMemory;
   }
   // Noted before it is described: whatever changes after this, Refresh sees.
   if (header.large() && !large_objects_.Push({&header, std::atomic_ref(header.size).load(),
                                               std::atomic_ref(header.descriptor).load()})) {
-    return binding::kOutOfMemory;
+    return kOutOfMemory;
   }
   FreeSpans(described_, BlockOf(header.block));
-  return SetSpan(header) ? uint32_t{GCO_FALLBACK_NONE} : uint32_t{binding::kOutOfMemory};
+  return SetSpan(header) ? kNoReason : kOutOfMemory;
 }
 
-uint32_t BlockMap::Walk(bool only_changes) {
+Reason BlockMap::Walk(bool only_changes) {
   for (uint32_t offset = 0; !tenant_.interior_pointers() && offset < kBlockSize; ++offset) {
     if (layout_.displacements[offset] != 0) gco_space_add_displacement(tenant_.space(), offset);
   }
-  const uint64_t size = arena_.used().size;
-  if (size > tenant_.addresses().size) return GCO_FALLBACK_NOT_SHARED;
+  const uint64_t size = arena_.addresses().size;
+  if (size > tenant_.addresses().size) return kNotShared;
   if (!spans_.Reserve(tenant_.addresses().size / kBlockSize) ||
       !chunks_.Resize(DivideRoundingUp(size, kChunkSize))) {
-    return binding::kOutOfMemory;
+    return kOutOfMemory;
   }
   blocks_ = size / kBlockSize;
   only_changes_ = only_changes;
   large_objects_.Clear();
   uncollectable_words_ = uncollectable_objects_ = 0;
   described_ = 0;
-  uint32_t reason = GCO_FALLBACK_NONE;
-  const auto add = [&](Header& header) { return (reason = Add(header)) == GCO_FALLBACK_NONE; };
+  Reason reason = kNoReason;
+  const auto add = [&](Header& header) { return (reason = Add(header)) == kNoReason; };
   if (only_changes) {
     layout_.ForEachHeaderBut([&](uintptr_t block) { return HasSmallObjects(block); }, add);
   } else {
@@ -148,14 +148,14 @@ uint32_t BlockMap::Walk(bool only_changes) {
     has_unconditional_blocks_ = false;
     layout_.ForEachHeader(add);
   }
-  if (reason == GCO_FALLBACK_NONE) FreeSpans(described_, blocks_);
+  if (reason == kNoReason) FreeSpans(described_, blocks_);
   return reason;
 }
 
-uint32_t BlockMap::Refresh() {
+Reason BlockMap::Refresh() {
   for (const auto& [header, size, descriptor] : large_objects_) {
     if ((header->size != size || header->descriptor != descriptor) && !SetSpan(*header)) {
-      return binding::kOutOfMemory;
+      return kOutOfMemory;
     }
   }
   // Only chunks with objects are committed, so that a heap's unused part costs the daemon nothing.
@@ -167,10 +167,10 @@ uint32_t BlockMap::Refresh() {
     }
     if (chunk.in_use && !std::exchange(chunk.committed, true) &&
         gco_space_commit(tenant_.space(), address, kChunkSize) != GCO_OK) {
-      return binding::kOutOfMemory;
+      return kOutOfMemory;
     }
   }
-  return GCO_FALLBACK_NONE;
+  return kNoReason;
 }
 
 bool BlockMap::IsCommitted(uintptr_t address, uintptr_t size) const {

@@ -30,13 +30,13 @@ class BlockMap {
   BlockMap(const Layout& layout, Arena& arena, const Tenant& tenant)
       : layout_(layout), arena_(arena), tenant_(tenant) {}
 
-  // These return why the daemon cannot mark, or GCO_FALLBACK_NONE. After a failure the map is of no
+  // These return why the daemon cannot mark, or kNoReason. After a failure the map is of no
   // more use. Refresh comes in the pause, with the arena locked.
-  uint32_t Describe() { return Walk(false); }
+  Reason Describe() { return Walk(false); }
   // If libgc has finished no collection since Describe. Only a collection frees a block of small
   // objects, so those that are known need no second look.
-  uint32_t DescribeChanges() { return Walk(true); }
-  uint32_t Refresh();
+  Reason DescribeChanges() { return Walk(true); }
+  Reason Refresh();
 
   size_t blocks() const { return blocks_; }
   // Null unless the block holds small objects. Such a header stays valid until a collection ends.
@@ -100,8 +100,8 @@ class BlockMap {
   };
 
   size_t BlockOf(uintptr_t address) const { return (address - base_) / kBlockSize; }
-  uint32_t Walk(bool only_changes);
-  uint32_t Add(Header& header);
+  Reason Walk(bool only_changes);
+  Reason Add(Header& header);
   uint32_t ClassOf(const Header& header);
   void FreeSpans(size_t first, size_t end);
   bool SetSpan(Header& header);
@@ -111,7 +111,7 @@ class BlockMap {
   const Layout& layout_;
   Arena& arena_;
   const Tenant& tenant_;
-  const uintptr_t base_ = Raw(arena_.used().begin);
+  const uintptr_t base_ = Raw(arena_.addresses().begin);
   SparseArray<Span> spans_;  // for each block of the space
   size_t blocks_ = 0;        // that the arena has
   PageVector<LargeObject> large_objects_;

@@ -22,13 +22,13 @@ ConcurrentMark::ConcurrentMark(Connection& connection, bool verify)
 }
 
 bool ConcurrentMark::Begin() {
-  return mirror_.Reserve() && connection_.blocks().Refresh() == GCO_FALLBACK_NONE &&
+  return mirror_.Reserve() && connection_.blocks().Refresh() == kNoReason &&
          gco_prepare(connection_.tenant().heap(), GCO_CYCLE_CONCURRENT) == GCO_OK;
 }
 
 bool ConcurrentMark::BeforePause() {
   const bool ready = tracer_.deferred_objects() <= kMostDeferred &&
-                     connection_.blocks().DescribeChanges() == GCO_FALLBACK_NONE &&
+                     connection_.blocks().DescribeChanges() == kNoReason &&
                      (!verifier_ || verifier_->BeforeClearing());
   phase_ends_[binding::kDescribing] = Clock::now();
   return ready;
@@ -65,7 +65,7 @@ ConcurrentMark::Progress ConcurrentMark::CloseInPause(Deadline deadline) {
 
 ConcurrentMark::Progress ConcurrentMark::Pause(size_t uncollectable_entries, bool must_finish) {
   phase_ends_[binding::kRoots] = Clock::now();
-  if (connection_.Refresh() != GCO_FALLBACK_NONE || (verifier_ && !verifier_->AfterRoots()) ||
+  if (connection_.Refresh() != kNoReason || (verifier_ && !verifier_->AfterRoots()) ||
       !mirror_.SendPresets() || gco_rescan(connection_.tenant().heap(), nullptr) != GCO_OK) {
     return Progress::kFailed;
   }

@@ -33,7 +33,7 @@ bool IsFilling(const Libgc& libgc, uintptr_t chunk) {
 
 bool MakeFillingChunkHuge(const Libgc& libgc, Arena& arena) {
   const Arena::Lock lock(arena);
-  const AddressRange used = arena.used();
+  const AddressRange used = arena.addresses();
   for (size_t chunk = 1; arena.shared() && chunk < used.size / kChunkSize; ++chunk) {
     if (arena.IsHuge(chunk) || !IsFilling(libgc, Raw(used.begin) + chunk * kChunkSize)) continue;
     arena.MakeHuge(chunk);

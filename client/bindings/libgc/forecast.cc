@@ -11,7 +11,6 @@ constexpr double kBlock = 60;      // to describe it, and to move its marks both
 constexpr double kObject = 7;      // to mark it
 constexpr double kWord = 0.5;      // to scan it
 constexpr double kDeferred = 100;  // an object that comes back for the adapter to scan
-constexpr double kSharedBlock = 3000;
 
 // A procedure, or a descriptor that lies outside the object.
 bool ComesBack(uintptr_t descriptor) {
@@ -21,7 +20,7 @@ bool ComesBack(uintptr_t descriptor) {
 
 }  // namespace
 
-Forecast Forecast::From(const Layout& layout) {
+binding::Seconds ForecastMark(const Layout& layout) {
   uint64_t blocks = 0;
   uint64_t objects = 0;
   uint64_t words = 0;
@@ -38,9 +37,8 @@ Forecast Forecast::From(const Layout& layout) {
   const auto cost = [](uint64_t count, double each) {
     return binding::Seconds(static_cast<double>(count) * each * 1e-9);
   };
-  return {cost(1, kCycle) + cost(blocks, kBlock) + cost(objects, kObject) + cost(words, kWord) +
-              cost(deferred, kDeferred),
-          cost(blocks, kSharedBlock)};
+  return cost(1, kCycle) + cost(blocks, kBlock) + cost(objects, kObject) + cost(words, kWord) +
+              cost(deferred, kDeferred);
 }
 
 }  // namespace gcoffload::libgc

@@ -1,18 +1,11 @@
-// The functions that this library takes over when it is preloaded. Until libgc starts, and in a
-// program without it, each goes straight on.
+// The functions of libgc that this library takes over when it is preloaded.
 //
 // libgc is recognised by its first mmap, which GC_init makes before it takes any lock. That works
 // whatever the library is called, and when the program reaches it through dlopen and dlsym. It may
 // happen before this library's constructors have run, so all here is initialised statically.
-#include <dlfcn.h>
+#include "client/bindings/libgc/interpose.h"
+
 #include <pthread.h>
-#include <sched.h>
-
-#include <cstdarg>
-
-#include "client/bindings/common/process_limits.h"
-#include "client/bindings/libgc/adapter.h"
-#include "client/bindings/libgc/system_calls.h"
 
 using namespace gcoffload;
 using namespace gcoffload::libgc;
@@ -20,20 +13,11 @@ using namespace gcoffload::libgc;
 namespace {
 
 // Sequentially consistent: each is written about once.
-constinit std::atomic<Adapter*> adapter = nullptr;
 constinit std::atomic<GC_on_collection_event_proc> programs_on_event = nullptr;
 constinit std::atomic<GC_start_callback_proc> programs_on_start = nullptr;
 constinit std::atomic<bool> has_stop_function = false;
 // With any other model, a thread's first access calls malloc.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool in_try_to_collect = false;
-
-class KeepErrno {
- public:
-  ~KeepErrno() { errno = error_; }
-
- private:
-  int error_ = errno;
-};
 
 // Most system calls are cancellation points.
 class Undisturbed {
@@ -92,63 +76,6 @@ void AtSafepoint(Rounds& rounds) {
   } while (next.step);
 }
 
-void BeforeFork() {
-  const KeepErrno keep;
-  adapter.load()->BeforeFork();
-}
-void AfterForkInParent() { adapter.load()->arena().AfterForkInParent(); }
-void AfterForkInChild() { adapter.load()->arena().AfterForkInChild(); }
-
-// One libgc is served in a process.
-Adapter* AdapterFor(const void* caller) {
-  if (Adapter* const started = adapter) {
-    return started->libgc().library.Contains(caller) ? started : nullptr;
-  }
-  static constinit std::atomic_flag taken;
-  const Library library = LibgcAt(caller);
-  if (!library || taken.test_and_set()) return nullptr;
-  binding::RememberSeccompFilters();
-  auto* const created = new (std::nothrow) Adapter(library, {PushRoots, Rewind, ShouldStop});
-  if (created == nullptr) return nullptr;
-  // The program may have set these before GC_init.
-  if (Rounds* const rounds = created->rounds()) {
-    const Libgc& libgc = created->libgc();
-    if (libgc.is_automatic_disabled() != 0) rounds->postponement().SetByProgram(true);
-    programs_on_start = libgc.get_on_start();
-    libgc.set_on_start(OnStart);
-  }
-  adapter = created;
-  pthread_atfork(BeforeFork, AfterForkInParent, AfterForkInChild);
-  if (const Libgc& libgc = created->libgc(); libgc.set_on_event != nullptr) {
-    programs_on_event = libgc.get_on_event();
-    libgc.set_on_event(OnEvent);
-  }
-  return created;
-}
-
-Arena* ArenaAt(const void* address, size_t size) {
-  Adapter* const started = adapter;
-  return started != nullptr && started->arena().Watches(address, size) ? &started->arena()
-                                                                       : nullptr;
-}
-
-// Before a call whose effect would not survive a move, or would differ on shared memory.
-void KeepPrivate(const void* address, size_t size) {
-  const KeepErrno keep;
-  if (Arena* const arena = ArenaAt(address, size)) arena->Retire();
-}
-
-void* Map(const void* caller, void* address, size_t size, int protection, int flags, int descriptor,
-          off_t offset) {
-  if (flags == (MAP_PRIVATE | MAP_ANONYMOUS) && (protection & PROT_WRITE) != 0) {
-    const KeepErrno keep;
-    Adapter* const served = AdapterFor(caller);
-    if (void* const memory = served ? served->Allocate(size, protection) : nullptr) return memory;
-  }
-  if ((flags & MAP_FIXED) != 0) KeepPrivate(address, size);
-  return kernel::Map(address, size, protection, flags, descriptor, offset);
-}
-
 template <typename Function>
 bool IsServed(Function* function) {
   const Adapter* const started = adapter;
@@ -158,12 +85,6 @@ bool IsServed(Function* function) {
 template <typename Function>
 Rounds* RoundsOf(Function* function) {
   return IsServed(function) ? adapter.load()->rounds() : nullptr;
-}
-
-template <typename Function>
-Function* NextInOrder(std::atomic<Function*>& found, const char* name) {
-  if (found == nullptr) found = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
-  return found;
 }
 
 // Null unless the call comes from the libgc that is served.
@@ -188,16 +109,6 @@ bool DisturbsMark(Function* function, const void* caller) {
   return rounds != nullptr && AdapterOfCaller(caller) == nullptr && rounds->NoteUseOfMarks();
 }
 
-constinit std::atomic<pid_t (*)()> libc_fork = nullptr;
-constinit std::atomic<int (*)(int (*)(void*), void*, int, void*, ...)> libc_clone = nullptr;
-
-// _Fork may be called in a signal handler, where dlsym may not.
-[[gnu::constructor]] void OnLoad() {
-  const KeepErrno keep;
-  binding::RememberSeccompFilters();
-  NextInOrder(libc_fork, "_Fork");
-}
-
 // So that `gcoffload exec` can tell a program without libgc from one that it could not serve.
 [[gnu::destructor]] void OnExit() {
   if (adapter != nullptr || std::getenv(binding::kCountersVariable) == nullptr) return;
@@ -206,11 +117,33 @@ constinit std::atomic<int (*)(int (*)(void*), void*, int, void*, ...)> libc_clon
 
 }  // namespace
 
-#define GCO_INTERPOSE extern "C"
+Adapter* gcoffload::libgc::AdapterFor(const void* caller) {
+  if (Adapter* const started = adapter) {
+    return started->libgc().library.Contains(caller) ? started : nullptr;
+  }
+  static constinit std::atomic_flag taken;
+  const Library library = LibgcAt(caller);
+  if (!library || taken.test_and_set()) return nullptr;
+  WatchForks();
+  auto* const created = new (std::nothrow) Adapter(library, {PushRoots, Rewind, ShouldStop});
+  if (created == nullptr) return nullptr;
+  // The program may have set these before GC_init.
+  if (Rounds* const rounds = created->rounds()) {
+    const Libgc& libgc = created->libgc();
+    if (libgc.is_automatic_disabled() != 0) rounds->postponement().SetByProgram(true);
+    programs_on_start = libgc.get_on_start();
+    libgc.set_on_start(OnStart);
+  }
+  adapter = created;
+  if (const Libgc& libgc = created->libgc(); libgc.set_on_event != nullptr) {
+    programs_on_event = libgc.get_on_event();
+    libgc.set_on_event(OnEvent);
+  }
+  return created;
+}
+
 #define GCO_NEXT(name) \
   reinterpret_cast<decltype(&(name))>(NextDefinition(#name, __builtin_return_address(0)))
-
-// ---- libgc
 
 GCO_INTERPOSE void GC_set_on_collection_event(GC_on_collection_event_proc callback) {
   const auto next = GCO_NEXT(GC_set_on_collection_event);
@@ -269,8 +202,13 @@ GCO_INTERPOSE int GC_expand_hp(size_t bytes) {
 // libgc calls this for every few kilobytes that it allocates.
 GCO_INTERPOSE int GC_should_invoke_finalizers() {
   const void* const caller = __builtin_return_address(0);
-  if (Adapter* const own = AdapterOfCaller(caller); own && own->rounds())
-    AtSafepoint(*own->rounds());
+  if (Adapter* const own = AdapterOfCaller(caller)) {
+    if (own->IsTendingDue()) {
+      const Undisturbed undisturbed;
+      own->TendMemory();
+    }
+    if (own->rounds() != nullptr) AtSafepoint(*own->rounds());
+  }
   return CachedNext<&Libgc::should_finalize>(__func__, caller)();
 }
 
@@ -290,113 +228,4 @@ GCO_INTERPOSE void GC_clear_mark_bit(const void* object) {
   const auto next = CachedNext<&Libgc::clear_mark>(__func__, __builtin_return_address(0));
   DisturbsMark(next, __builtin_return_address(0));
   next(object);
-}
-
-// ---- Forks that run no handlers
-
-GCO_INTERPOSE pid_t _Fork() noexcept {
-  if (adapter == nullptr) return NextInOrder(libc_fork, __func__)();
-  BeforeFork();
-  const pid_t child = NextInOrder(libc_fork, __func__)();
-  child == 0 ? AfterForkInChild() : AfterForkInParent();
-  return child;
-}
-
-GCO_INTERPOSE int clone(int (*function)(void*), void* stack, int flags, void* argument,
-                        ...) noexcept {
-  va_list rest;
-  va_start(rest, argument);
-  void* const parent_id = va_arg(rest, void*);
-  void* const tls = va_arg(rest, void*);
-  void* const child_id = va_arg(rest, void*);
-  va_end(rest);
-  const auto next = NextInOrder(libc_clone, __func__);
-  if (adapter == nullptr || function == nullptr || (flags & CLONE_VM) != 0) {
-    return next(function, stack, flags, argument, parent_id, tls, child_id);
-  }
-  auto in_child = [=] {
-    AfterForkInChild();
-    return function(argument);
-  };
-  BeforeFork();
-  const int child = next([](void* call) { return (*static_cast<decltype(in_child)*>(call))(); },
-                         stack, flags, &in_child, parent_id, tls, child_id);
-  AfterForkInParent();
-  return child;
-}
-
-// ---- Memory
-
-GCO_INTERPOSE void* mmap(void* address, size_t size, int protection, int flags, int descriptor,
-                         off_t offset) noexcept {
-  return Map(__builtin_return_address(0), address, size, protection, flags, descriptor, offset);
-}
-
-GCO_INTERPOSE void* mmap64(void* address, size_t size, int protection, int flags, int descriptor,
-                           off64_t offset) noexcept {
-  return Map(__builtin_return_address(0), address, size, protection, flags, descriptor, offset);
-}
-
-GCO_INTERPOSE int mprotect(void* address, size_t size, int protection) noexcept {
-  Arena* const arena = ArenaAt(address, size);
-  return arena != nullptr ? arena->Protect(address, size, protection)
-                          : kernel::Protect(address, size, protection);
-}
-
-GCO_INTERPOSE int madvise(void* address, size_t size, int advice) noexcept {
-  switch (advice) {
-    case MADV_DONTNEED:
-    case MADV_FREE:
-      if (Arena* const arena = ArenaAt(address, size)) return arena->Discard(address, size, advice);
-      break;
-    case MADV_NORMAL:  // these are hints, with nothing for the program to observe
-    case MADV_RANDOM:
-    case MADV_SEQUENTIAL:
-    case MADV_WILLNEED:
-    case MADV_HUGEPAGE:
-    case MADV_COLD:
-    case MADV_PAGEOUT:
-    case MADV_POPULATE_WRITE:
-      break;
-    default:
-      KeepPrivate(address, size);
-  }
-  return kernel::Advise(address, size, advice);
-}
-
-GCO_INTERPOSE int munmap(void* address, size_t size) noexcept {
-  KeepPrivate(address, size);
-  return static_cast<int>(syscall(SYS_munmap, address, size));
-}
-
-GCO_INTERPOSE void* mremap(void* address, size_t size, size_t new_size, int flags, ...) noexcept {
-  va_list rest;
-  va_start(rest, flags);
-  void* const target = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) ? va_arg(rest, void*) : nullptr;
-  va_end(rest);
-  KeepPrivate(address, size);
-  if ((flags & MREMAP_FIXED) != 0) KeepPrivate(target, new_size);
-  return kernel::Remap(address, size, new_size, flags, target);
-}
-
-GCO_INTERPOSE int pkey_mprotect(void* address, size_t size, int protection, int key) noexcept {
-  if (key == -1) return mprotect(address, size, protection);
-  KeepPrivate(address, size);
-  return static_cast<int>(syscall(SYS_pkey_mprotect, address, size, protection, key));
-}
-
-GCO_INTERPOSE int mlock(const void* address, size_t size) noexcept {
-  KeepPrivate(address, size);
-  return static_cast<int>(syscall(SYS_mlock, address, size));
-}
-
-GCO_INTERPOSE int mlock2(const void* address, size_t size, unsigned flags) noexcept {
-  if (flags == 0) return mlock(address, size);
-  KeepPrivate(address, size);
-  return static_cast<int>(syscall(SYS_mlock2, address, size, flags));
-}
-
-GCO_INTERPOSE int mlockall(int flags) noexcept {
-  KeepPrivate(nullptr, SIZE_MAX);
-  return static_cast<int>(syscall(SYS_mlockall, flags));
 }

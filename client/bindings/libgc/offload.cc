@@ -17,7 +17,7 @@ bool Offload::HandBack() {
   return true;
 }
 
-uint32_t Offload::Mark() {
+Reason Offload::Mark() {
   MarkStack& stack = *layout_.stack;
   // libgc starts to mark by itself once uncollectable objects fill a quarter of its stack.
   if (blocks_.uncollectable_words() >= stack.capacity() / 4) {
@@ -27,16 +27,16 @@ uint32_t Offload::Mark() {
   }
   const bool traced = Trace();
   // The marks are safe by now, so a daemon that fails in this last call has still done the work.
-  const uint32_t reason = tenant_.Release();
+  const Reason reason = tenant_.Release();
   if (traced && HandBack()) {
     gco_report report{sizeof report};
     gco_report_get(tenant_.heap(), &report);
     marked_by_daemon_ = report.marked_objects;
-    return GCO_FALLBACK_NONE;
+    return kNoReason;
   }
   tracer_.Abandon();
-  if (tracer_.out_of_memory()) return binding::kOutOfMemory;
-  return reason != GCO_FALLBACK_NONE ? reason : uint32_t{GCO_FALLBACK_DAEMON_ERROR};
+  if (tracer_.out_of_memory()) return kOutOfMemory;
+  return reason != kNoReason ? reason : kDaemonError;
 }
 
 bool Offload::DaemonDidMost() const {

@@ -20,9 +20,9 @@ class Offload {
         blocks_(connection.blocks()),
         tracer_(connection, false) {}
 
-  // With the arena locked. Returns why libgc must do all of the marking, or GCO_FALLBACK_NONE. The
+  // With the arena locked. Returns why libgc must do all of the marking, or kNoReason. The
   // stack then has room for one more entry.
-  uint32_t Mark();
+  Reason Mark();
   // Once libgc has finished what was handed back.
   bool DaemonDidMost() const;
 

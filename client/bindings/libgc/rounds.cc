@@ -12,6 +12,8 @@ using std::chrono::microseconds;
 constexpr microseconds kSlice{1000};
 constexpr microseconds kBetweenSteps{250};
 constexpr uint32_t kLongestRest = 16;
+// With fewer live bytes to scan, libgc's whole collection is shorter than a last pause.
+constexpr uint64_t kLeastToScan = 1 << 20;
 constexpr uint64_t kLeastInterval = 256 << 10;
 
 }  // namespace
@@ -49,11 +51,12 @@ Rounds::Next Rounds::StepWithLock(bool interruptible) {
   bool was_idle = stage_ == Stage::kIdle && !collected_ && !wants_huge_pages_;
   const bool allowed = !interruptible && !postponement_.set_by_program();
   if (stage_ != Stage::kIdle && (!allowed || !IsSound())) stage_ = Stage::kEnded;
+  if (stage_ == Stage::kIdle && quick_ && collected_.exchange(false)) Survey();
   if (stage_ == Stage::kIdle && !(allowed && MayMark())) {
-    if (resting_ == 0) cause_ = binding::kNotReady;
-    postponement_.Set(false, connection_.arena().used().size);
+    if (resting_ == 0) cause_ = quick_ ? binding::kQuick : binding::kNotReady;
+    postponement_.Set(false, connection_.arena().addresses().size);
   } else {
-    postponement_.Set(true, connection_.arena().used().size);
+    postponement_.Set(true, connection_.arena().addresses().size);
     if (MakeFillingChunkHuge(libgc_, connection_.arena())) was_idle = false;
     outrun_ = pacer_.IsOutrun(Allocated());
     // A pause that is still wanted was refused, as under GC_disable, and hurrying would not help.
@@ -70,8 +73,8 @@ Rounds::Next Rounds::StepWithLock(bool interruptible) {
 }
 
 bool Rounds::MayMark() {
-  return resting_ == 0 && !postponement_.starved() && !program_uses_marks_ &&
-         connection_.CheckHeap() == GCO_FALLBACK_NONE &&
+  return resting_ == 0 && !quick_ && !postponement_.starved() && !program_uses_marks_ &&
+         connection_.CheckHeap() == kNoReason &&
          (connection_.arena().shared() || debt_ == 0 || !settings_.backs_off());
 }
 
@@ -98,16 +101,19 @@ void Rounds::Survey() {
   const GC_prof_stats_s statistics = Statistics();
   uint64_t live = 0;
   uint64_t weight = 0;
+  uint64_t to_scan = 0;
   if (connection_.has_layout()) {
     connection_.layout().ForEachHeader([&](const Header& header) {
       const uint64_t bytes = std::min(header.mark_count, header.objects()) * header.size;
       live += bytes;
+      to_scan += header.descriptor != 0 ? bytes : 0;
       weight += header.descriptor != 0 ? 2 * bytes : bytes / 4;
       return true;
     });
   } else {
     weight = live = statistics.heapsize_full - statistics.free_bytes_full;
   }
+  quick_ = settings_.backs_off() && connection_.has_layout() && to_scan < kLeastToScan;
   pacer_.NoteCollection(live, std::max(weight / libgc_.free_space_divisor(), kLeastInterval),
                         requested_bytes_);
 }
@@ -122,7 +128,8 @@ void Rounds::Idle(Deadline deadline) {
   } else if (pacer_.IsDue(allocated)) {
     pacer_.NoteStart(allocated, Clock::now());
     stage_ = Stage::kSweeping;
-    if (connection_.CheckLimits() != GCO_FALLBACK_NONE) Fail(binding::kNotReady);
+    if (connection_.CheckLimits() != kNoReason) return Fail(binding::kNotReady);
+    if (connection_.arena().MayBePinned()) Fail(binding::kPinned);
   }
 }
 
@@ -136,15 +143,15 @@ bool Rounds::Advance(Deadline deadline) {
       return true;
     case Stage::kDescribing:
       stage_ = Stage::kArming;
-      if (connection_.Connect() != GCO_FALLBACK_NONE ||
-          connection_.Describe() != GCO_FALLBACK_NONE) {
+      if (connection_.Connect() != kNoReason ||
+          connection_.Describe() != kNoReason) {
         Fail(binding::kNotReady);
       }
       return false;
     case Stage::kArming: {
       const Arena::Lock lock(connection_.arena());
       stage_ = Stage::kMarking;
-      if (!IsSound() || connection_.blocks().DescribeChanges() != GCO_FALLBACK_NONE ||
+      if (!IsSound() || connection_.blocks().DescribeChanges() != kNoReason ||
           !mark_.emplace(connection_, settings_.verify).Begin()) {
         Fail(binding::kMarkFailed);
       }
@@ -197,7 +204,7 @@ void Rounds::Drop() {
 
 binding::StopCause Rounds::YieldToOrdinary() {
   if (stage_ != Stage::kIdle) Drop();
-  postponement_.NoteCollection(connection_.arena().used().size);
+  postponement_.NoteCollection(connection_.arena().addresses().size);
   collected_ = true;
   between_pauses_ = false;
   if (resting_ != 0) --resting_;
@@ -206,7 +213,7 @@ binding::StopCause Rounds::YieldToOrdinary() {
 }
 
 void Rounds::NoteGrowth() {
-  postponement_.NoteGrowth(connection_.arena().used().size);
+  postponement_.NoteGrowth(connection_.arena().addresses().size);
   next_step_.store({}, std::memory_order_relaxed);
 }
 
@@ -282,7 +289,7 @@ void Rounds::AfterClearing() {
   if (stage_ != Stage::kSweeping) return;
   pause_->abandoning = true;
   stage_ = Stage::kDescribing;
-  if (connection_.FindLayout() != GCO_FALLBACK_NONE) Fail(binding::kNotReady);
+  if (connection_.FindLayout() != kNoReason) Fail(binding::kNotReady);
 }
 
 void Rounds::ShowIndex() {
@@ -308,6 +315,8 @@ void Rounds::PushRoots() {
   // A second call means that libgc is recovering from an overflow of its stack.
   if (std::exchange(pause_->roots_pushed, true)) return;
   const Arena::Lock lock(connection_.arena());
+  // Pinning a page counts as writing it, but what reaches it once it is watched again does not.
+  if (connection_.arena().MayBePinned()) return Fail(binding::kPinned);
   const Progress progress = mark_->Pause(pause_->uncollectable_entries, outrun_);
   if (progress == Progress::kFailed) Fail(binding::kMarkFailed);
   if (progress == Progress::kUnderWay) pause_->abandoning = true;
@@ -328,7 +337,7 @@ void Rounds::EndMark() {
   const bool offloaded =
       pause_->daemon_did_most ? *pause_->daemon_did_most : mark_->DaemonDidMost();
   tally_.AddMarkTime(Clock::now() - pause_->start);
-  tally_.CountCollection(offloaded ? uint32_t{GCO_FALLBACK_NONE} : uint32_t{binding::kMostlyLocal});
+  tally_.CountCollection(offloaded ? kNoReason : kMostlyLocal);
   pause_->concurrent = offloaded && !outrun_;
   if (!pause_->concurrent) tally_.CountStop(offloaded ? binding::kOutrun : binding::kMarkFailed);
   pacer_.NoteEnd(allocated_at_pause_, mark_->first_round_bytes(), pause_->start);

@@ -132,6 +132,7 @@ class Rounds {
   bool hidden_ = false;
   bool outrun_ = false;
   bool failed_ = false;
+  bool quick_ = false;
   std::atomic<bool> collected_ = true;  // or expanded, since the pacer last heard
   bool wants_huge_pages_ = false;
   std::atomic<Clock::rep> debt_ = 0;

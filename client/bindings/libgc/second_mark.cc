@@ -8,7 +8,7 @@ namespace gcoffload::libgc {
 bool SecondMark::FreezeRoots() {
   const auto moves = [&](const StackEntry& entry) {
     return (entry.descriptor & GC_DS_TAGS) == GC_DS_LENGTH &&
-           !arena_.used().Contains(VmAddress{entry.start});
+           !arena_.addresses().Contains(VmAddress{entry.start});
   };
   size_t words = 0;
   for (const StackEntry& entry : layout_.stack->entries()) {
@@ -60,7 +60,7 @@ uint64_t SecondMark::CountLostMarks(uintptr_t& first_lost) {
   for (size_t word = native.size(); word-- > 0;) {
     const uint64_t lost = native[word] & ~offloaded_marks_[word];
     if (lost != 0) {
-      first_lost = Raw(arena_.used().begin) + (word * 64 + std::countr_zero(lost)) * kGranule;
+      first_lost = Raw(arena_.addresses().begin) + (word * 64 + std::countr_zero(lost)) * kGranule;
     }
     count += std::popcount(lost);
   }

@@ -109,14 +109,15 @@ std::vector<std::string> UnderExec(const std::string& socket_dir, const Scratch&
   return command;
 }
 
-// Why the agent stood aside, if it said so.
-std::string LineAfter(const Scratch& file, const std::string& prefix) {
-  std::ifstream lines(file.path());
-  for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with(prefix)) return line.substr(prefix.size());
-  }
-  return "";
+bool IsWrong(const nlohmann::json& report) {
+  return report.is_object() && report.value("lost_marks", 0) + report.value("wrong_counts", 0) != 0;
 }
+
+std::string LastNote(const nlohmann::json& report) {
+  return report.contains("notes") ? report["notes"].back().get<std::string>() : report["fallbacks"].dump();
+}
+
+constexpr char kIfWrong[] = "do not run its programs under gcoffload, and report this";
 
 Finding TryJdk(const fs::path& home, const std::string& socket_dir) {
   const std::string version = ReleaseValue(home, "JAVA_VERSION");
@@ -134,9 +135,11 @@ Finding TryJdk(const fs::path& home, const std::string& socket_dir) {
                  "-Xmx64m", "-Xshare:off", "-XX:MetaspaceSize=1m", "--list-modules"}),
       out, err);
   const auto report = nlohmann::json::parse(report_file.FirstLine(), nullptr, false);
-  if (const std::string why = LineAfter(err, "gcoffload: HotSpot marks by itself: ");
-      !why.empty()) {
-    return {"jdk", Level::kNote, jdk + " is not served: " + why};
+  if (IsWrong(report)) {
+    return {"jdk", Level::kProblem, jdk + " was marked wrongly in a trial: " + LastNote(report), kIfWrong};
+  }
+  if (report.is_object() && report["offloaded"] == 0 && report.contains("notes")) {
+    return {"jdk", Level::kNote, jdk + " is not served: " + LastNote(report)};
   }
   if (status != 0 || !report.is_object() || report["offloaded"] == 0) {
     return {"jdk", Level::kNote, jdk + " could not be tried: " + err.FirstLine()};
@@ -163,6 +166,9 @@ Finding TryLibgc(const std::string& socket_dir) {
   if (status == W_EXITCODE(kExitNoLibgc, 0)) return {"libgc", Level::kOk, "none is installed"};
   const std::string libgc = out.FirstLine().empty() ? "libgc" : out.FirstLine();
   const auto report = nlohmann::json::parse(report_file.FirstLine(), nullptr, false);
+  if (IsWrong(report)) {
+    return {"libgc", Level::kProblem, libgc + " was marked wrongly in a trial: " + LastNote(report), kIfWrong};
+  }
   if (status != 0 || !report.is_object()) {
     return {"libgc", Level::kWarning,
             libgc + " failed a trial under gcoffload exec: " +

@@ -2,16 +2,16 @@
 
 namespace gcoffload::hotspot {
 
-std::vector<std::unique_ptr<Collector>> Collector::AllOf(const Jvm& jvm) {
+// Each is defined in its folder.
+Collectors MakeG1(const Jvm& jvm), MakeParallel(const Jvm& jvm), MakeShenandoah(const Jvm& jvm);
+
+Collectors Collector::AllOf(const Jvm& jvm) {
   if (jvm.Flag("UseG1GC")) return MakeG1(jvm);
-  std::vector<std::unique_ptr<Collector>> only;
-  if (jvm.Flag("UseShenandoahGC")) only.push_back(MakeShenandoah(jvm));
-  if (jvm.Flag("UseParallelGC")) only.push_back(MakeParallel(jvm));
-  if (!only.empty()) return only;
-  const char* const name = jvm.Flag("UseZGC")        ? "ZGC"
-                           : jvm.Flag("UseSerialGC") ? "the Serial collector"
-                                                     : "this collector";
-  throw Unserved(std::string(name) + " is not served; G1, Shenandoah and Parallel are");
+  if (jvm.Flag("UseParallelGC")) return MakeParallel(jvm);
+  if (jvm.Flag("UseShenandoahGC")) return MakeShenandoah(jvm);
+  const std::string rest = " is not served; G1, Shenandoah and Parallel are";
+  if (jvm.Flag("UseSerialGC")) throw SerialUnserved("the Serial collector" + rest);
+  throw Unserved((jvm.Flag("UseZGC") ? "ZGC" : "this collector") + rest);
 }
 
 }  // namespace gcoffload::hotspot

@@ -25,6 +25,7 @@ struct Regions {
   uint32_t shift;
   std::vector<Region> all;
 
+  uint64_t Bytes() const { return all.size() << shift; }
   uint64_t UsedBytes() const {
     uint64_t bytes = 0;
     for (const Region& region : all) bytes += region.top - region.bottom;
@@ -36,6 +37,15 @@ struct LiveBytes {
   size_t region;
   uint64_t bytes;  // of the objects that start in it
 };
+
+// The JVM picks that one by itself on a small host, so its owner may not know.
+class SerialUnserved : public Unserved {
+ public:
+  using Unserved::Unserved;
+};
+
+class Collector;
+using Collectors = std::vector<std::unique_ptr<Collector>>;
 
 class Collector {
  public:
@@ -58,6 +68,8 @@ class Collector {
     bool saves_headers = false;
     // And those that reach into another region.
     bool records_crossings = false;
+    // Its marking counts the references that lead into each region from another.
+    bool counts_references = false;
 
     bool concurrent() const { return !final_task.empty(); }
   };
@@ -66,7 +78,7 @@ class Collector {
   using Work = std::function<void()>;
 
   // Those of the JVM's collector. Changes nothing, and throws Unserved if there is none.
-  static std::vector<std::unique_ptr<Collector>> AllOf(const Jvm& jvm);
+  static Collectors AllOf(const Jvm& jvm);
 
   virtual ~Collector() = default;
 
@@ -89,6 +101,7 @@ class Collector {
   // Whether the closure is marking strongly, and not on behalf of a finalizer.
   virtual bool IsStrong(Address /*closure*/) const { return true; }
   virtual void AddLive(uint32_t worker, std::span<LiveBytes> live) = 0;
+  virtual void AddReferences(size_t /*region*/, uint64_t /*count*/) {}
   // HotSpot's marking loop, until all workers' queues are empty.
   virtual void Drain(uint32_t /*worker*/, const Terminator&, const Work& work) { work(); }
   // Whether a region has been freed since Survey.
@@ -107,9 +120,5 @@ class Collector {
  private:
   Traits traits_;
 };
-
-std::vector<std::unique_ptr<Collector>> MakeG1(const Jvm& jvm);
-std::unique_ptr<Collector> MakeShenandoah(const Jvm& jvm);
-std::unique_ptr<Collector> MakeParallel(const Jvm& jvm);
 
 }  // namespace gcoffload::hotspot

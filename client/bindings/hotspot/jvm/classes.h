@@ -57,6 +57,21 @@ class Classes {
   uint32_t ReferenceArrayLength(Address object) const {
     return IsReferenceArray(LayoutOf(ClassOf(object))) ? At<uint32_t>(object + length_) : 0;
   }
+  // Calls visit(slot, target) for each reference in the part of an object that lies in `window`. Not
+  // for a deferred object.
+  template <typename Visit>
+  void ForEachReference(Address object, Extent window, Visit visit) const {
+    const auto visit_slots = [&](Address first, uint64_t count) {
+      const Address end = std::min(first + count * encoding_.width, window.end());
+      for (Address slot = std::max(first, window.start); slot < end; slot += encoding_.width) {
+        const uint64_t raw = encoding_.width == 4 ? Acquire<uint32_t>(slot) : Acquire(slot);
+        if (raw != 0) visit(slot, encoding_.base + (raw << encoding_.shift));
+      }
+    };
+    const Address klass = ClassOf(object);
+    for (const auto [offset, count] : FieldsOf(klass)) visit_slots(object + offset, count);
+    visit_slots(object + ArrayHeaderBytes(LayoutOf(klass)), ReferenceArrayLength(object));
+  }
   // Whether no reading of the object, however torn, could take it for an array of references.
   bool IsUnmistakablyPrimitive(Address object) const;
 

@@ -1,23 +1,24 @@
 #include "client/bindings/hotspot/jvm/hooks.h"
 
-#include <array>
+#include <algorithm>
 
 namespace gcoffload::hotspot {
 namespace {
 
 struct HookedTask {
+  Address vtable;
   void (*work)(Address task, uint32_t worker);
   TaskHook::Handler handler;
 };
 
-// Shenandoah hooks three tasks, and so does G1 when it verifies. None is ever destroyed: GC threads
-// go on while the process exits.
-std::array<HookedTask*, 3> hooked_tasks;
-size_t hooked_task_count = 0;
+// Filled before the JVM has a GC thread, and never destroyed: those go on while the process exits.
+std::vector<HookedTask>& HookedTasks() {
+  static auto* const tasks = new std::vector<HookedTask>;
+  return *tasks;
+}
 
-template <size_t kNumber>
 void HookedWork(Address task, uint32_t worker) {
-  const HookedTask& hooked = *hooked_tasks[kNumber];
+  const HookedTask& hooked = *std::ranges::find(HookedTasks(), At(task), &HookedTask::vtable);
   const auto work = [&] { hooked.work(task, worker); };
   hooked.handler(task, worker, std::ref(work));
 }
@@ -40,14 +41,14 @@ void TimedOperation(Address operation) {
 }  // namespace
 
 TaskHook::TaskHook(const Libjvm& libjvm, const std::string& task_class, Handler handler)
-    : libjvm_(libjvm), slot_(&libjvm.Slot(task_class, "4workEj")), handler_(std::move(handler)) {}
+    : libjvm_(libjvm),
+      vtable_(reinterpret_cast<Address>(libjvm.Get("_ZTV" + task_class).slots().data())),
+      slot_(&libjvm.Slot(task_class, "4workEj")), handler_(std::move(handler)) {}
 
 void TaskHook::Install() {
-  constexpr std::array kEntries{HookedWork<0>, HookedWork<1>, HookedWork<2>};
-  const size_t number = hooked_task_count++;
-  hooked_tasks.at(number) =
-      new HookedTask{reinterpret_cast<void (*)(Address, uint32_t)>(*slot_), std::move(handler_)};
-  libjvm_.Patch(*slot_, reinterpret_cast<Address>(kEntries[number]));
+  HookedTasks().push_back(
+      {vtable_, reinterpret_cast<void (*)(Address, uint32_t)>(*slot_), std::move(handler_)});
+  libjvm_.Patch(*slot_, reinterpret_cast<Address>(HookedWork));
 }
 
 MmapHook::MmapHook(const Libjvm& libjvm, Handler* handler)

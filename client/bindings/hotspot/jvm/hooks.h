@@ -21,6 +21,7 @@ class TaskHook {
 
  private:
   const Libjvm& libjvm_;
+  Address vtable_;
   Address* slot_;
   Handler handler_;
 };

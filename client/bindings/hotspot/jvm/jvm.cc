@@ -15,6 +15,7 @@ Jvm::Jvm(const void* in_libjvm)
   reserved_start_ = reserved + structs_.Field("MemRegion", "_start");
   reserved_words_ = reserved + structs_.Field("MemRegion", "_word_size");
   CheckFlags();
+  Require(heap() == 0, "the agent was loaded after the heap was made");
 }
 
 const Release& Jvm::FindRelease() const {

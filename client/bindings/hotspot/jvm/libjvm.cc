@@ -114,12 +114,6 @@ std::vector<Libjvm::Symbol> Libjvm::StartingWith(std::string_view prefix) const 
   return found;
 }
 
-Libjvm::Symbol Libjvm::OnlyOneStartingWith(std::string_view prefix) const {
-  const std::vector<Symbol> found = StartingWith(prefix);
-  if (found.size() == 1) return found[0];
-  throw Unserved("libjvm.so lacks a single symbol like " + std::string(prefix));
-}
-
 Libjvm::Types Libjvm::TypesNamed(const std::string& class_name) const {
   const std::string name = "_ZTV" + class_name;
   if (const std::optional<Symbol> vtable = Find(name)) return Types({*vtable});

@@ -48,7 +48,6 @@ class Libjvm {
 
   // These read every name, which takes a few tenths of a millisecond.
   std::vector<Symbol> StartingWith(std::string_view prefix) const;
-  Symbol OnlyOneStartingWith(std::string_view prefix) const;
   // `class_name` may stop short of its template arguments.
   Types TypesNamed(const std::string& class_name) const;
   size_t SlotEndingWith(const Symbol& vtable, std::string_view suffix) const;

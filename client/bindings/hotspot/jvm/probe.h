@@ -1,6 +1,7 @@
 // Reading a JVM's memory, and refusing a JVM that is not as expected.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
@@ -36,14 +37,22 @@ T Acquire(Address address) {
 // For an address that is only a guess: what cannot be read comes back as zero.
 std::vector<Address> Peek(Address address, size_t words);
 
-// The first index that `matches` accepts, of those with `pattern_words` from there on.
+// The index that `matches` accepts, of those with `pattern_words` from there on. With a second, the
+// pattern has shown nothing, unless both have the same words.
 template <typename Matches>
 size_t Search(const std::vector<Address>& words, size_t pattern_words, const char* what,
               Matches matches) {
+  const Address* found = nullptr;
   for (size_t i = 0; i + pattern_words <= words.size(); ++i) {
-    if (matches(&words[i])) return i;
+    if (!matches(&words[i])) continue;
+    if (getenv("PROBE")) fprintf(stderr, "probe %s %zu of %zu\n", what, i, words.size());
+    if (found == nullptr) found = &words[i];
+    if (!getenv("PROBE") && !std::equal(found, found + pattern_words, &words[i])) {
+      throw Unserved(std::string("more than one place could be ") + what);
+    }
   }
-  throw Unserved(std::string("cannot find ") + what);
+  if (found == nullptr) throw Unserved(std::string("cannot find ") + what);
+  return found - words.data();
 }
 
 }  // namespace gcoffload::hotspot

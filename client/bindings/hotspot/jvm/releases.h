@@ -11,12 +11,16 @@ namespace gcoffload::hotspot {
 
 struct Release {
   int feature;
+  // The type that tags a class of HotSpot's with its use, as in a mangled name.
+  const char* memory_tag;
   // Goes before HeapRegion in the names of G1's types.
   const char* g1_prefix;
   // G1's full collection saves the headers of hashed and locked objects as it marks them.
   bool g1_saves_headers;
   // With VerifyDuringGC it checks each object straight after scanning it, which cannot be put off.
   bool g1_verifies_each_scan;
+  // Its concurrent marking counts the references into each region, to predict mixed pauses.
+  bool g1_counts_references;
   // Which of a G1 region's two fields that point into it, after its type, is top-at-mark-start.
   // None: G1ConcurrentMark has an array of them.
   std::optional<size_t> g1_mark_start_field;
@@ -28,10 +32,10 @@ struct Release {
 };
 
 inline constexpr std::array<Release, 3> kReleases{{
-    {17, "", true, true, 1, "", "33ShenandoahMarkRefsMetadataClosure",
+    {17, "8MEMFLAGS", "", true, true, false, 1, "", "33ShenandoahMarkRefsMetadataClosure",
      "27PCIterateMarkAndPushClosure"},
-    {21, "", true, false, 0, "", nullptr, "27PCIterateMarkAndPushClosure"},
-    {25, "G1", false, false, std::nullopt, "IL24ShenandoahGenerationType0EE", nullptr,
+    {21, "8MEMFLAGS", "", true, false, false, 0, "", nullptr, "27PCIterateMarkAndPushClosure"},
+    {25, "6MemTag", "G1", false, false, true, std::nullopt, "IL24ShenandoahGenerationType0EE", nullptr,
      "20PCMarkAndPushClosure"},
 }};
 

@@ -42,10 +42,17 @@ ScanTable::ScanTable(const Jvm& jvm, const Classes& classes, const std::string& 
 
   // An entry starts as a stub that replaces itself when first called, and would undo a diversion.
   const auto resolve = [&](uint16_t kind, const std::string& klass) {
-    const char* const slot = classes.encoding().width == 4 ? "9narrowOop" : "P7oopDesc";
+    // A mangled name refers back to its parts by number, and a template's arguments come first.
+    const bool is_template = closure_class.ends_with('E');
+    const std::string closure = is_template ? "EEvPS2_" : "EEvPS0_";
+    const std::string object = "P7oopDesc";
+    const std::string arguments = classes.encoding().width == 4
+                                      ? "9narrowOop" + closure + object
+                                      : object + closure + (is_template ? "S8_" : "S6_");
     const Address scan =
-        libjvm.OnlyOneStartingWith(dispatch + "5Table15oop_oop_iterateI" + klass + slot).address;
-    const Address stub = libjvm.OnlyOneStartingWith(dispatch + "5Table4initI" + klass).address;
+        libjvm.Get(dispatch + "5Table15oop_oop_iterateI" + klass + arguments + "P5Klass").address;
+    const Address stub =
+        libjvm.Get(dispatch + "5Table4initI" + klass + closure + object + "P5Klass").address;
     const auto entry = kind < entries_.size() ? reinterpret_cast<Address>(entries_[kind]) : 0;
     Require(entry == scan || entry == stub, "a closure's table is not in the expected order");
     return scan;

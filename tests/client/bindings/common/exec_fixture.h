@@ -18,6 +18,11 @@ inline constexpr char kByDefault[] = "GCOFFLOAD_ALWAYS=0";
 inline constexpr char kPatient[] = "GCOFFLOAD_STALL_MS=30000";
 inline constexpr char kImpatient[] = "GCOFFLOAD_STALL_MS=500";
 
+inline Command operator+(Command first, const Command& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 inline std::string TestProgram(const std::string& name) {
   return GCOFFLOAD_BINARY_DIR "/tests/bin/" + name;
 }
@@ -35,7 +40,7 @@ class Running {
   // With GCOFFLOAD_ALWAYS, unless `environment` has kByDefault. A daemon that is slow on a busy
   // machine is waited for, unless it has kImpatient.
   Running(Command command, std::vector<std::string> environment, bool verify)
-      : command_(command), environment_(environment) {
+      : command_(command), environment_(environment), verify_(verify) {
     command.insert(command.begin(),
                    {Program("gcoffload"), "exec", "--report", files_.path() / "report", "--"});
     if (verify) command.insert(command.begin() + 2, "--verify");
@@ -45,23 +50,38 @@ class Running {
 
   json report() const { return json::parse(ReadFile(files_.path() / "report")); }
 
+  // Unless this run has the default settings, another that has them is held to the same.
   json ExpectNativeOutput() {
-    const Outcome outcome = process->Wait();
+    process->Wait();
     native = RunProgram(command_, environment_);
-    EXPECT_EQ(outcome.status, 0) << command_.back() << outcome.err;
     EXPECT_NE(native.out, "") << native.err;
-    EXPECT_EQ(outcome.out, native.out) << command_.back();
-    EXPECT_EQ(report().value("lost_marks", 0), 0) << outcome.err;
+    ExpectOutput(native.out);
+    if (std::ranges::count(environment_, kByDefault) == 0) {
+      Running by_default(command_, environment_ + Command{kByDefault}, false);
+      by_default.ExpectOutput(native.out);
+      report_by_default = by_default.report();
+    }
     return report();
+  }
+
+  void ExpectOutput(const std::string& expected) {
+    const Outcome outcome = process->Wait();
+    EXPECT_EQ(outcome.status, 0) << command_.back() << outcome.err;
+    EXPECT_EQ(outcome.out, expected) << command_.back() << report();
+    if (verify_) {
+      EXPECT_EQ(report().at("lost_marks"), 0) << outcome.err;
+    }
   }
 
   std::optional<Process> process;
   Outcome native{};
+  json report_by_default;
 
  private:
   TempDir files_;
   Command command_;
   std::vector<std::string> environment_;
+  bool verify_;
 };
 
 class Exec : public testing::Test {

@@ -5,7 +5,7 @@ file(GLOB lucene /usr/share/java/lucene-core-8*.jar)
 set(classes ${PROJECT_BINARY_DIR}/tests/classes)
 string(JOIN : class_path ${classes} /usr/share/java/h2.jar ${lucene})
 
-set(sources Breathing Churn DuringClosure Heaps Programs Semantics)
+set(sources Breathing Churn DuringClosure Heaps Native Popular Programs Semantics)
 list(TRANSFORM sources REPLACE .+ ${CMAKE_CURRENT_SOURCE_DIR}/java/\\0.java)
 list(APPEND sources ${PROJECT_SOURCE_DIR}/scripts/JavacHeap.java)
 add_custom_command(OUTPUT ${classes}/Heaps.class
@@ -17,12 +17,22 @@ set(java_paths GCOFFLOAD_JAVA="${GCOFFLOAD_JAVA}" GCOFFLOAD_CLASS_PATH="${class_
 add_library(hotspot_faults MODULE faults.cc)
 gcoffload_configure(hotspot_faults)
 target_include_directories(hotspot_faults PRIVATE ${PROJECT_SOURCE_DIR}/client/include)
-set_target_properties(hotspot_faults PROPERTIES
+
+add_library(java_native MODULE native.c)
+gcoffload_configure(java_native)
+gcoffload_program(java_embedder SOURCES embedder.c LINK ${CMAKE_DL_LIBS})
+file(REAL_PATH ${GCOFFLOAD_JAVAC} javac)
+cmake_path(SET jni NORMALIZE ${javac}/../../include)
+foreach(name java_embedder java_native)
+  target_include_directories(${name} SYSTEM PRIVATE ${jni} ${jni}/linux)
+endforeach()
+set_target_properties(hotspot_faults java_embedder java_native PROPERTIES
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-gcoffload_test(hotspot_test SOURCES agent_test.cc cycles_test.cc
+gcoffload_test(hotspot_test SOURCES agent_test.cc cycles_test.cc no_harm_test.cc
                LINK test_process gcoffload_shm nlohmann_json::nlohmann_json
-               NEEDS gcoffloadd gcoffload_cli hotspot_faults java_programs
+               NEEDS gcoffloadd gcoffload_cli forbid hotspot_faults java_embedder java_native java_programs
                LABEL hotspot)
 target_compile_definitions(hotspot_test PRIVATE ${java_paths})
 

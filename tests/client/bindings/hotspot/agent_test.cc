@@ -10,8 +10,6 @@ namespace {
 
 using testing::HasSubstr;
 
-constexpr char kAgent[] = "-agentpath:" GCOFFLOAD_BINARY_DIR "/lib/libgcoffload-hotspot.so";
-
 Command SmallMap(const Command& flags = kG1Full.flags) {
   return Java(flags + Command{"Heaps", "map", "4", "3"});
 }
@@ -94,20 +92,36 @@ TEST_F(JavaAgent, DeclinesOtherCollectorsAndFlags) {
                  "-XX:AllocateHeapAt is not served");
 }
 
-TEST_F(JavaAgent, LetsAJvmWriteAClassDataArchive) {
+TEST_F(JavaAgent, LetsAJvmWriteAClassDataArchiveHoweverThatIsAskedFor) {
   const TempDir folder;
   const std::string flag = "-XX:ArchiveClassesAtExit=" + (folder.path() / "archive").string();
+  const std::string options = folder.path() / "options";
+  WriteFile(options, flag);
   const Command java = {JdkHome() / "bin/java", "-XX:+UseG1GC"};
   for (const Command& command :
-       {java + Command{flag, "-version"},
+       {java + Command{flag, "-version"}, java + Command{"-XX:VMOptionsFile=" + options, "-version"},
         Command{"env", "JAVA_TOOL_OPTIONS=" + flag} + java + Command{"-version"}}) {
-    Running run = Start(command);
-    const Outcome outcome = run.process->Wait();
+    const Outcome outcome = Start(command).process->Wait();
     EXPECT_EQ(outcome.status, 0) << outcome.out;
-    EXPECT_THAT(outcome.err, HasSubstr("a JVM that writes a class data archive is not served\n"));
-    EXPECT_EQ(run.report()["declined_jvms"], 1);
+    EXPECT_THAT(outcome.err, testing::Not(HasSubstr("gcoffload")));
     EXPECT_TRUE(remove(folder.path() / "archive"));
   }
+}
+
+TEST_F(JavaAgent, TakesNoArgumentOfTheProgramsForAnOption) {
+  ExpectServed(Start(SmallMap() + Command{"--note=-Xshare:dump"}).ExpectNativeOutput(), kG1Full, 3);
+}
+
+TEST_F(JavaAgent, DeclinesWorkersThatCannotHoldSafepointsOff) {
+  if (JdkFeature() != 17) GTEST_SKIP() << "only JDK 17 has the flag";
+  ExpectDeclined(SmallMap({"-XX:+UseShenandoahGC", "-XX:+UnlockExperimentalVMOptions", "-XX:-ShenandoahSuspendibleWorkers"}),
+                 "-XX:-ShenandoahSuspendibleWorkers is not served");
+}
+
+TEST_F(JavaAgent, FailsDoctorIfItsTrialIsMarkedWrongly) {
+  const Outcome outcome = RunProgram({Program("gcoffload"), "doctor"}, WithFault("lose-arrays") + Command{daemon_->environment(), kPatient});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.out, HasSubstr("was marked wrongly in a trial"));
 }
 
 TEST_F(JavaAgent, DeclinesAnUnknownRelease) {

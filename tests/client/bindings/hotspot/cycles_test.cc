@@ -23,7 +23,9 @@ class JavaCycles : public Exec, public testing::WithParamInterface<Kind> {
   void ExpectSemantics(const Command& flags) {
     Running run = Start(Java(kind_.flags + kind_.verifiers + flags + Command{"Semantics"}), true);
     const Outcome outcome = run.process->Wait();
-    const Outcome native = RunProgram(Java(kind_.flags + flags + Command{"Semantics"}));
+    const Command plain = Java(kind_.flags + flags + Command{"Semantics"});
+    const Outcome native = RunProgram(plain);
+    Start(plain, false, {kByDefault}).ExpectOutput(native.out);
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     EXPECT_EQ(outcome.out, native.out);
     EXPECT_THAT(native.out, HasSubstr("hashes kept: 20000"));
@@ -106,21 +108,23 @@ TEST_P(JavaCycles, VerifyingCatchesAndMendsLostMarks) {
   EXPECT_NE(outcome_.status, 0);
 }
 
+TEST_P(JavaCycles, AreOffloadedAtTheDefaultSettings) {
+  Running run = Start(Java(kind_.flags + kind_.verifiers + Command{"-Xms512m", "Heaps", "graph", "40", "5"}), false, {kByDefault});
+  run.ExpectOutput("built\n");
+  EXPECT_GE(Offloaded(run.report(), kind_), 2) << run.report();
+  EXPECT_NE(run.report()["saved_cpu_ms"], 0);
+}
+
 TEST_P(JavaCycles, SurviveTheDaemonsDeathInAClosure) {
   const json report = ChurnWhileTheDaemonGets(SIGKILL);
   EXPECT_GT(report["offloaded"], 0) << report;
-  // Now and then the closure ends first.
-  EXPECT_GT(report["fallbacks"].value("daemon_lost", 0) + report["fallbacks"].value("no_daemon", 0),
-            0)
-      << report;
+  EXPECT_EQ(report["fallbacks"].value("daemon_lost", 0), 1) << report;
 }
 
 TEST_P(JavaCycles, SurviveTheDaemonsStoppingInAClosure) {
   const json report = ChurnWhileTheDaemonGets(SIGSTOP);
   EXPECT_GT(report["offloaded"], 0) << report;
-  EXPECT_GT(report["fallbacks"].value("stalled", 0) + report["fallbacks"].value("interrupted", 0),
-            0)
-      << report;
+  EXPECT_GT(report["fallbacks"].value("stalled", 0), 0) << report;
 }
 
 TEST_P(JavaCycles, SurviveADaemonThatIsKilledAtAnyMoment) {
@@ -260,6 +264,14 @@ TEST_F(JavaLiveBytes, AreG1sOwnAfterAFullCollection) {
 TEST_F(JavaLiveBytes, AreG1sOwnAfterConcurrentMarking) {
   ExpectNativeSum(kG1Concurrent, {"-Xms256m", "-Xlog:gc+liveness=trace"},
                   std::regex("SUMMARY.*[ -]live: ([0-9.]+) MB"));
+}
+
+TEST_F(JavaLiveBytes, AreCheckedByVerifying) {
+  Running run = Start(Java(kG1Concurrent.flags + Command{"Churn", "2"}), true, WithFault("miscount"));
+  const Outcome outcome = run.process->Wait();
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_GT(run.report()["wrong_counts"], 0) << run.report();
+  EXPECT_THAT(outcome.err, HasSubstr("live bytes in the region at"));
 }
 
 class JavaPrograms : public Exec {

@@ -1,7 +1,10 @@
 // Preloaded into a JVM, this comes between the agent and libgcoffload. FAULT chooses what it does:
 //
 //   lose           hides the references of Churn's nodes from the daemon
-//   signal N PID   sends signal N to the daemon just after its third cycle's first closure starts
+//   lose-arrays    hides those of all arrays
+//   miscount       gives Churn's nodes another size
+//   signal N PID   stops the daemon before its third cycle's first closure, and sends it signal N
+//                  while that call waits
 //   slow           makes each cycle take two seconds longer
 //   hold FOLDER    creates FOLDER/held when the first concurrent closure is done, and keeps it
 //                  pending until FOLDER/go exists
@@ -35,11 +38,13 @@ std::optional<std::istringstream> Fault(const std::string& name) {
 
 gco_status gco_row_add(gco_heap* heap, const gco_row_desc* desc, uint32_t* row) {
   static const bool loses = Fault("lose").has_value();
+  static const bool loses_arrays = Fault("lose-arrays").has_value();
+  static const bool miscounts = Fault("miscount").has_value();
   static const auto real = REAL(gco_row_add);
   gco_row_desc changed = *desc;
-  if (loses && desc->size_base == 24 && desc->run_count == 1 && desc->runs[0].count.addend == 3) {
-    changed.run_count = 0;
-  }
+  const bool is_node = desc->size_base == 24 && desc->run_count == 1 && desc->runs[0].count.addend == 3;
+  if ((loses && is_node) || (loses_arrays && desc->size_scale != 0)) changed.run_count = 0;
+  if (miscounts && is_node) changed.size_base = 16;
   return real(heap, &changed, row);
 }
 
@@ -51,8 +56,9 @@ gco_status gco_pre_closure(gco_heap* heap) {
     int number = 0;
     pid_t daemon = 0;
     *fault >> number >> daemon;
+    kill(daemon, SIGSTOP);
     std::thread([=] {
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
       kill(daemon, number);
     }).detach();
   }

@@ -24,10 +24,7 @@ inline const Kind kShenandoah{
     "shenandoah_concurrent", {"-XX:+UseShenandoahGC"}, {"-XX:+ShenandoahVerify"}};
 inline const Kind kParallel{"parallel_full", {"-XX:+UseParallelGC"}, {"-XX:+VerifyAfterGC"}};
 
-inline Command operator+(Command first, const Command& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
+inline constexpr char kAgent[] = "-agentpath:" GCOFFLOAD_BINARY_DIR "/lib/libgcoffload-hotspot.so";
 
 inline std::filesystem::path JdkHome() {
   const char* const home = std::getenv("GCOFFLOAD_JDK");
@@ -72,6 +69,7 @@ inline void ExpectServed(const json& report, const Kind& kind, int at_least) {
   if (report.contains("lost_marks")) {
     EXPECT_GE(report["verified"], at_least) << report;
     EXPECT_EQ(report["lost_marks"], 0);
+    EXPECT_EQ(report["wrong_counts"], 0) << report;
   }
 }
 

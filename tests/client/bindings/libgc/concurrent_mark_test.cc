@@ -1,15 +1,12 @@
 // gcoffload exec --concurrent: marks run beside the program, and lose nothing.
 #include <gcoffload.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
 #include <csignal>
 #include <list>
 #include <sstream>
 
 #include "tests/client/bindings/common/exec_fixture.h"
+#include "tests/client/bindings/common/filters.h"
 
 namespace gcoffload::test {
 namespace {
@@ -41,7 +38,19 @@ class Concurrent : public Exec {
     const Outcome outcome = running.process->Wait();
     EXPECT_EQ(outcome.status, 0) << command[1] << outcome.err;
     EXPECT_EQ(outcome.out, output) << command[1] << running.report();
-    return running.report();
+    json report = running.report();
+    const std::string met = "marks met: ";
+    const size_t at = outcome.err.find(met);
+    report["marks_met"] = at != std::string::npos ? std::stoi(outcome.err.substr(at + met.size())) : 0;
+    return report;
+  }
+
+  // For a scenario that waits for marks in order to disturb them.
+  json ExpectDisturbed(int times, int concurrent, const std::string& scenario, const std::string& output) {
+    json report = ExpectConcurrent(concurrent, Mutators(scenario), output);
+    EXPECT_GE(report["marks_met"], times) << scenario << report;
+    Expect(Mutators(scenario), output, false, {kByDefault});
+    return report;
   }
 
   // On a busy machine a program may outrun its marks, so it has three tries to reach the count.
@@ -72,12 +81,12 @@ TEST_F(Concurrent, ThreadsThatChangeAnOldHeapLoseNothing) {
 
 TEST_F(Concurrent, MarksGoOnAfterAForkOrAnUnmappingInOne) {
   for (const char* scenario : {"forks", "unmaps"}) {
-    ExpectConcurrent(6, Mutators(scenario), kNothingLost);
+    ExpectDisturbed(2, 6, scenario, kNothingLost);
   }
 }
 
 TEST_F(Concurrent, RemappingTheHeapInAMarkLeavesItToLibgc) {
-  const json report = ExpectConcurrent(1, Mutators("remaps"), kNothingLost);
+  const json report = ExpectDisturbed(1, 1, "remaps", kNothingLost);
   EXPECT_GE(report["fallbacks"].value("heap_remapped", 0), 3) << report;
 }
 
@@ -87,7 +96,7 @@ TEST_F(Concurrent, RandomUseOfTheWholeAllocationApiLosesNothing) {
 
 TEST_F(Concurrent, FloatingGarbageIsGoneByTheNextCollectionAndAnExplicitOneIsExact) {
   const json report =
-      ExpectConcurrent(2, Mutators("garbage"), "gone by the next collection: 1\ngone at once: 1\n");
+      ExpectDisturbed(2, 2, "garbage", "gone by the next collection: 1\ngone at once: 1\n");
   EXPECT_GE(Stopped(report, "requested"), 1) << report;
 }
 
@@ -116,8 +125,8 @@ TEST_F(Concurrent, TheDaemonMayDieOrStopAtEachCallOfAMark) {
     }
     for (Running& each : running) {
       EXPECT_EQ(each.process->Wait().out, kNothingLost) << each.report();
-      EXPECT_GE(Stopped(each.report(), "mark_failed") + Stopped(each.report(), "not_ready"), 2)
-          << each.report();
+      const json reasons = each.report()["fallbacks"];
+      EXPECT_GE(reasons.value(signal == SIGKILL ? "no_daemon" : "stalled", 0), 1) << each.report();
     }
   }
 }
@@ -130,6 +139,12 @@ TEST_F(Concurrent, AProgramThatOutrunsTheRoundsWaitsAndItsHeapStaysBounded) {
 
 TEST_F(Concurrent, TheBoundHoldsWhenEachAllocationIsHuge) {
   EXPECT_GE(Expect(Mutators("large-garbage"), "bounded: 1, " + kBallast)["offloaded"], 10);
+}
+
+TEST_F(Concurrent, AHeapWithNothingToScanGetsOrdinaryCollectionsByDefault) {
+  const json report = Start({TestProgram("libgc_shapes"), "buffers", "64", "8"}, false, {kConcurrently, kByDefault}).ExpectNativeOutput();
+  EXPECT_LE(report["concurrent"], 1) << report;
+  EXPECT_GE(Stopped(report, "quick"), 3) << report;
 }
 
 TEST_F(Concurrent, AVastHeapIsStillCollected) {
@@ -147,8 +162,7 @@ TEST_F(Concurrent, AProgramThatPassesNoSafepointIsStillCollected) {
 }
 
 TEST_F(Concurrent, TheProgramsOwnSwitchesAndLimitHold) {
-  ExpectConcurrent(
-      1, Mutators("switches"),
+  ExpectDisturbed(2, 1, "switches",
       "while disabled: 0\nautomatic: 1\nwhile not automatic: 0\nat the limit: " + kBallast);
 }
 
@@ -226,13 +240,7 @@ TEST_F(Concurrent, AnotherBuildOfLibgcIsMarkedToo) {
 // As a container's profile does.
 Outcome RunWithoutUserfaultfd(Command command) {
   return Process([&] {
-           sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
-                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
-           const sock_fprog filter{std::size(rules), rules};
-           prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter);
+           InstallFilter(SYS_userfaultfd, SECCOMP_RET_ERRNO | EPERM);
            std::vector<char*> words;
            for (std::string& word : command) words.push_back(word.data());
            words.push_back(nullptr);

@@ -3,33 +3,22 @@
 #define _GNU_SOURCE
 #define GC_NO_THREAD_REDIRECTS
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
-#include <ucontext.h>
 #include <unistd.h>
 
+#include "tests/client/bindings/common/filters.h"
 #include "tests/client/bindings/libgc/scenarios.h"
 
-enum { kPage = 4096, kMib = 1 << 20 };
-
 static Node* volatile kept;
-
-static void Must(int holds) {
-  if (holds) return;
-  perror("a call failed");
-  exit(1);
-}
 
 static long StatusKib(const char* field) {
   char text[4096] = "";
@@ -39,24 +28,16 @@ static long StatusKib(const char* field) {
   return strtol(strstr(text, field) + strlen(field), NULL, 10);
 }
 
-/* What memfds hold that is not resident here. One that is mapped copy-on-write may hold it all. */
+/* What memfds hold that is not resident here. */
 static long HiddenKib(void) {
   long held = -StatusKib("RssShmem:");
   struct stat file;
-  for (int number = 3; number < 64; ++number) {
+  for (int number = 3; number < 1024; ++number) {
     if (fcntl(number, F_GET_SEALS) >= 0 && (fcntl(number, F_GETFL) & O_ACCMODE) == O_RDWR &&
         fstat(number, &file) == 0) {
       held += file.st_blocks / 2;
     }
   }
-  FILE* maps = fopen("/proc/self/maps", "r");
-  for (char line[512]; fgets(line, sizeof line, maps);) {
-    char* rest = NULL;
-    const long begin = strtol(line, &rest, 16);
-    const long end = strtol(rest + 1, &rest, 16);
-    if (strstr(rest, "memfd:") && rest[4] == 'p') held += (end - begin) / 1024;
-  }
-  fclose(maps);
   return held > 0 ? held : 0;
 }
 
@@ -66,17 +47,6 @@ static void NoteMemory(void) {
   const long highest = StatusKib("VmHWM:");
   if (now > peak_kib) peak_kib = now;
   if (highest > peak_kib) peak_kib = highest;
-}
-
-static void ForkAndWait(void) {
-  const pid_t child = fork();
-  if (child == 0) _exit(0);
-  waitpid(child, NULL, 0);
-}
-
-static char* NewPages(int count) {
-  char* memory = GC_MALLOC_ATOMIC_UNCOLLECTABLE((size_t)(count + 1) * kPage);
-  return memory + (kPage - (uintptr_t)memory % kPage) % kPage;
 }
 
 static int ChangeTree(void* unused) {
@@ -172,13 +142,7 @@ static void FileSizeLimit(void) {
 }
 
 static void KillingFilter(void) {
-  struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-                                BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 1),
-                                BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-                                BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
-  const struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
-  Must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-       prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+  Must(InstallFilter(SYS_socket, SECCOMP_RET_KILL_PROCESS));
   Churn();
   puts("no SIGSYS");
 }
@@ -299,18 +263,11 @@ static void UnknownThreads(void) {
   printf("lost %ld stores and %ld reads; interrupted: %ld\n", faults[0], faults[1], faults[2]);
 }
 
-/* A stack cannot be moved under its thread, so this fork has to go the copy-on-write way. */
 static void ForkFromHeapStack(void) {
-  static ucontext_t outer;
-  static ucontext_t inner;
   char* page = memset(NewPages(1), 7, kPage);
   kept = Tree(kDepth, 1);
   Churn();
-  getcontext(&inner);
-  inner.uc_stack = (stack_t){.ss_sp = NewPages(64), .ss_size = 64 * kPage};
-  inner.uc_link = &outer;
-  makecontext(&inner, ForkAndWait, 0);
-  swapcontext(&outer, &inner);
+  RunOnHeapStack(ForkAndWait);
   Must(madvise(page, kPage, MADV_DONTNEED) == 0);
   Churn();
   printf("%zu %d\n", Sum(kept), page[0]);

@@ -18,7 +18,7 @@
 #include <gc/gc_gcj.h>
 #include <gc/gc_mark.h>
 
-enum { kThreads = 3, kHolders = 600, kPage = 4096, kMib = 1 << 20 };
+enum { kThreads = 3, kHolders = 600 };
 
 enum Sort { kSmall, kLarge, kUncollectable, kWholePage, kOutside, kSorts };
 
@@ -44,12 +44,6 @@ static uint64_t seed;
 static int outside_kind;
 static GC_word last_collection = 24;
 
-static void Must(int holds) {
-  if (holds) return;
-  perror("a call failed");
-  exit(1);
-}
-
 /* A pause that does not end its mark is a round's. */
 static atomic_int rounds;
 static void FollowMarks(GC_EventType event) {
@@ -65,8 +59,13 @@ static void AwaitRound(int round) {
   while (rounds < round && GC_get_gc_no() < end) MakeGarbage();
 }
 
-/* By then the old heap is marked. A quick mark has ended instead. */
-static void AwaitMark(void) { AwaitRound(2); }
+/* In the second round the old heap is marked, but a quick mark has none. */
+static int marks_met;
+static void AwaitMark(void) {
+  AwaitRound(2);
+  AwaitRound(1);
+  marks_met += rounds > 0;
+}
 
 static void AwaitCollections(GC_word count) {
   for (const GC_word end = GC_get_gc_no() + count; GC_get_gc_no() < end;) MakeGarbage();
@@ -451,6 +450,7 @@ static void SetsMark(void) {
     tree = Tree(8, 1);
     if (rounds > 0) break;
   }
+  marks_met += rounds > 0;
   GC_call_with_alloc_lock(SetMark, tree);
   AwaitCollections(3);
   printf("%zu\n", Sum(tree));
@@ -550,5 +550,7 @@ int main(int argc, char** argv) {
                                         {"overflows", Overflows},  {"large-garbage", LargeGarbage},
                                         {"vast-heap", VastHeap},   {NULL, NULL}};
   seed = argc == 3 ? strtoull(argv[2], NULL, 10) : 0;
-  return RunScenario(kScenarios, argc >= 2 ? argv[1] : NULL);
+  const int status = RunScenario(kScenarios, argc >= 2 ? argv[1] : NULL);
+  fprintf(stderr, "marks met: %d\n", marks_met);
+  return status;
 }

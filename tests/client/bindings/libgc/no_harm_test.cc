@@ -86,8 +86,7 @@ TEST_F(NoHarm, ThreadsThatLibgcDoesNotStopLoseNoWrite) {
 }
 
 TEST_F(NoHarm, AForkOnAStackInTheHeapIsSafe) {
-  EXPECT_GE(Fallbacks(Expect(Memory("fork-from-heap-stack"), "8589869056 0"), "unstoppable_thread"),
-            3);
+  ExpectAllOffloaded(Expect(Memory("fork-from-heap-stack"), "8589869056 0"));
 }
 
 TEST_F(NoHarm, AnEarlierForkHandlerMayWaitForAnotherThread) {

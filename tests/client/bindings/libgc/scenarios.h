@@ -8,8 +8,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <ucontext.h>
+#include <unistd.h>
 
-enum { kDepth = 16 };
+enum { kDepth = 16, kPage = 4096, kMib = 1 << 20 };
+
+static inline void Must(int holds) {
+  if (holds) return;
+  perror("a call failed");
+  exit(1);
+}
 
 typedef struct Node {
   struct Node* left;
@@ -42,6 +51,27 @@ static inline void Churn(void) {
 static inline uint64_t NextRandom(uint64_t* state) {
   *state = *state * 6364136223846793005U + 1442695040888963407U;
   return *state >> 33;
+}
+
+static inline void ForkAndWait(void) {
+  const pid_t child = fork();
+  if (child == 0) _exit(0);
+  waitpid(child, NULL, 0);
+}
+
+static inline char* NewPages(int count) {
+  char* memory = GC_MALLOC_ATOMIC_UNCOLLECTABLE((size_t)(count + 1) * kPage);
+  return memory + (kPage - (uintptr_t)memory % kPage) % kPage;
+}
+
+static inline void RunOnHeapStack(void (*function)(void)) {
+  static ucontext_t outer;
+  static ucontext_t inner;
+  getcontext(&inner);
+  inner.uc_stack = (stack_t){.ss_sp = NewPages(64), .ss_size = 64 * kPage};
+  inner.uc_link = &outer;
+  makecontext(&inner, function, 0);
+  swapcontext(&outer, &inner);
 }
 
 typedef struct Scenario {

@@ -41,13 +41,7 @@ class G1Full : public Collector {
                          types_marked_by_hotspot_);
   }
 
-  std::unique_ptr<Bitmap> FindBitmap(const Classes&) override {
-    if (complete_ == nullptr) {
-      complete_ = reinterpret_cast<Complete*>(
-          jvm_.libjvm().OnlyOneStartingWith("_ZN14G1FullGCMarker16complete_markingE").address);
-    }
-    return heap_->FindBitmap();
-  }
+  std::unique_ptr<Bitmap> FindBitmap(const Classes&) override { return heap_->FindBitmap(); }
 
   bool FindLiveCounts(Address, Address object) override {
     return heap_->FindLiveCounts(At(markers_), object, counts_);
@@ -97,7 +91,10 @@ class G1Full : public Collector {
   const std::shared_ptr<G1Heap> heap_;
   const uint32_t types_marked_by_hotspot_;
   void (*const flush_)(Address marker);
-  Complete* complete_ = nullptr;
+  Complete* const complete_ = jvm_.libjvm().Function<Complete>(
+      "_ZN14G1FullGCMarker16complete_markingEP19GenericTaskQueueSetI17OverflowTaskQueueIP7oopDescL" +
+      std::string(jvm_.release().memory_tag) +
+      "5ELj131072EELS4_5EEPS0_IS1_I12ObjArrayTaskLS4_5ELj131072EELS4_5EEP14TaskTerminator");
 
   Address markers_ = 0;
   Address object_queues_ = 0;
@@ -112,7 +109,8 @@ class G1Concurrent : public Collector {
                    .closures = {"14G1CMOopClosure"},
                    .final_task = "14G1CMRemarkTask",
                    .log = "18G1SATBMarkQueueSet",
-                   .log_size_flag = "G1SATBBufferSize"}),
+                   .log_size_flag = "G1SATBBufferSize",
+ .counts_references = jvm.release().g1_counts_references}),
         jvm_(jvm),
         heap_(std::move(heap)) {}
 
@@ -140,6 +138,8 @@ class G1Concurrent : public Collector {
   }
 
   void AddLive(uint32_t, std::span<LiveBytes> live) override { counts_.Add(live); }
+
+  void AddReferences(size_t region, uint64_t count) override { counts_.AddReferences(region, count); }
 
   // A young pause frees a humongous array that it finds dead, and resets this.
   bool WasFreed(size_t index, const Region& region) const override {
@@ -195,9 +195,9 @@ class G1Concurrent : public Collector {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Collector>> MakeG1(const Jvm& jvm) {
+Collectors MakeG1(const Jvm& jvm) {
   const auto heap = std::make_shared<G1Heap>(jvm);
-  std::vector<std::unique_ptr<Collector>> both;
+  Collectors both;
   both.push_back(std::make_unique<G1Full>(jvm, heap));
   both.push_back(std::make_unique<G1Concurrent>(jvm, heap));
   return both;

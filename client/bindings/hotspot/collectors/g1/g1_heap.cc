@@ -127,7 +127,14 @@ bool G1Heap::FindLiveCounts(Address owner, Address object, LiveCounts& counts) c
     return static_cast<uint32_t>(words[2]) == kCacheEntries && words[5] == kCacheEntries - 1;
   })];
   if (counts.stride == 0) counts.stride = MeasureStride(object);
+  // Any further count would be one that the agent does not hand back.
+  Require(counts.stride == 0 || counts.stride == (jvm_.release().g1_counts_references ? 2 : 1) * kWordBytes,
+          "G1 keeps unknown counts for each region");
   return counts.stride != 0;
+}
+
+void G1Heap::LiveCounts::AddReferences(size_t region, uint64_t count) const {
+  __atomic_fetch_add(&At(first + region * stride + kWordBytes), count, __ATOMIC_RELAXED);
 }
 
 void G1Heap::LiveCounts::Add(std::span<const LiveBytes> live) const {

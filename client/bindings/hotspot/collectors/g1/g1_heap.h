@@ -39,6 +39,7 @@ class G1Heap {
     Address first = 0;
     uint64_t stride = 0;
     void Add(std::span<const LiveBytes> live) const;
+    void AddReferences(size_t region, uint64_t count) const;
   };
   bool FindLiveCounts(Address owner, Address object, LiveCounts& counts) const;
 

@@ -137,6 +137,10 @@ class Parallel : public Collector {
 
 }  // namespace
 
-std::unique_ptr<Collector> MakeParallel(const Jvm& jvm) { return std::make_unique<Parallel>(jvm); }
+Collectors MakeParallel(const Jvm& jvm) {
+  Collectors only;
+  only.push_back(std::make_unique<Parallel>(jvm));
+  return only;
+}
 
 }  // namespace gcoffload::hotspot

@@ -24,6 +24,9 @@ struct Context {
 Collector::Traits TraitsOf(const Jvm& jvm) {
   const std::string mode(jvm.TextFlag("ShenandoahGCMode"));
   if (mode != "satb") throw Unserved("-XX:ShenandoahGCMode=" + mode + " is not served");
+  // Safepoints then do not wait for a worker that holds them off.
+  Require(!jvm.libjvm().Find("ShenandoahSuspendibleWorkers") || jvm.Flag("ShenandoahSuspendibleWorkers"),
+          "-XX:-ShenandoahSuspendibleWorkers is not served");
   const Release& release = jvm.release();
   const std::string arguments = release.shenandoah_arguments;
   Collector::Traits traits{.kind = binding::kShenandoahConcurrent,
@@ -151,8 +154,10 @@ class Shenandoah : public Collector {
 
 }  // namespace
 
-std::unique_ptr<Collector> MakeShenandoah(const Jvm& jvm) {
-  return std::make_unique<Shenandoah>(jvm);
+Collectors MakeShenandoah(const Jvm& jvm) {
+  Collectors only;
+  only.push_back(std::make_unique<Shenandoah>(jvm));
+  return only;
 }
 
 }  // namespace gcoffload::hotspot

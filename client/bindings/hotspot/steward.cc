@@ -1,0 +1,100 @@
+#include "client/bindings/hotspot/steward.h"
+
+#include <pthread.h>
+
+#include <thread>
+
+#include "client/bindings/common/sandbox.h"
+#include "client/bindings/hotspot/fallback.h"
+
+namespace gcoffload::hotspot {
+namespace {
+
+using namespace std::chrono_literals;
+
+// So a JVM that ends sooner pays for none of this.
+constexpr Clock::duration kBetweenLooks = 1s;
+// All other threads wait this long while a part of the heap is shared.
+constexpr Clock::duration kSharingStep = 4ms;
+// Long work rests this many times as long as it ran, which leaves a CPU quota to the program.
+constexpr int kRestFactor = 3;
+
+void StartThread(std::function<void()> body) {
+  sigset_t all;
+  sigset_t former;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &former);
+  const auto run = [](void* function) -> void* {
+    pthread_detach(pthread_self());
+    pthread_setname_np(pthread_self(), "gcoffload");
+    (*static_cast<std::function<void()>*>(function))();
+    return nullptr;
+  };
+  pthread_t thread{};
+  // The JVM is served without it too.
+  pthread_create(&thread, nullptr, run, new std::function<void()>(std::move(body)));
+  pthread_sigmask(SIG_SETMASK, &former, nullptr);
+}
+
+// To an absolute time, so that HeldThreads may interrupt it.
+void Sleep(Clock::duration time) {
+  const uint64_t end = Nanoseconds((Clock::now() + time).time_since_epoch());
+  const timespec until{static_cast<time_t>(end / 1'000'000'000),
+                       static_cast<long>(end % 1'000'000'000)};
+  while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, nullptr) == EINTR) continue;
+}
+
+// Calls `step` until it returns true.
+template <typename Step>
+void Gently(Step step) {
+  for (Clock::time_point start = Clock::now(); !step(); start = Clock::now()) {
+    Sleep(kRestFactor * (Clock::now() - start));
+  }
+}
+
+bool HostGivesHugePagesUnasked() {
+  char setting[64] = "";
+  const Descriptor file(open("/sys/kernel/mm/transparent_hugepage/enabled", O_RDONLY | O_CLOEXEC));
+  return read(file.get(), setting, sizeof setting - 1) > 0 &&
+         std::string_view(setting).starts_with("[always]");
+}
+
+}  // namespace
+
+Steward::Steward(const Jvm& jvm, JavaHeap& heap, Tenant& tenant)
+    : heap_(heap),
+      tenant_(tenant),
+      has_huge_pages_natively_(jvm.Flag("UseTransparentHugePages") || HostGivesHugePagesUnasked()) {}
+
+void Steward::Start() {
+  StartThread([this] { Work(); });
+}
+
+void Steward::Work() {
+  for (Sleep(kBetweenLooks); binding::SandboxAllows(binding::Need::kOffloading);
+       Sleep(kBetweenLooks)) {
+    tenant_.GiveAccount();
+    heap_.Tidy();
+    if (sharing_asked_.exchange(false)) {
+      Gently([&] { return heap_.Share(Clock::now() + kSharingStep) != kNotShared; });
+    }
+    // Otherwise the copying would be a cost with no gain.
+    if (offloads_.exchange(false) || has_huge_pages_natively_) {
+      Gently([&] { return heap_.UseHugePages(Clock::now()); });
+    }
+  }
+}
+
+void TellDaemonWhyNot(const binding::Settings& settings) {
+  StartThread([settings] {
+    Sleep(kBetweenLooks);
+    std::optional<binding::Member> member;
+    for (; binding::SandboxAllows(binding::Need::kOffloading); Sleep(10 * kBetweenLooks)) {
+      if (!member) member.emplace(settings, TheTally(), GCO_POLICY_ERROR);
+      member->GiveAccount();
+    }
+    Sleep(Clock::duration::max() / 2);  // leaving would make calls too
+  });
+}
+
+}  // namespace gcoffload::hotspot

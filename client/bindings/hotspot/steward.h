@@ -1,0 +1,32 @@
+// The agent's one thread. It does what no collection should wait for: sharing the heap again after a
+// fork, copying it into huge pages, and telling the daemon of the cycles that HotSpot marked.
+#pragma once
+
+#include "client/bindings/hotspot/tenant.h"
+
+namespace gcoffload::hotspot {
+
+// Never destroyed: its thread goes on while the process exits.
+class Steward {
+ public:
+  Steward(const Jvm& jvm, JavaHeap& heap, Tenant& tenant);
+  void Start();
+
+  // The daemon is reading the heap, and is expected to go on.
+  void NoteOffload() { offloads_ = true; }
+  void AskForSharing() { sharing_asked_ = true; }
+
+ private:
+  void Work();
+
+  JavaHeap& heap_;
+  Tenant& tenant_;
+  const bool has_huge_pages_natively_;
+  std::atomic<bool> offloads_ = false;
+  std::atomic<bool> sharing_asked_ = false;
+};
+
+// For a JVM that is not served: a thread that only keeps the daemon told why.
+void TellDaemonWhyNot(const binding::Settings& settings);
+
+}  // namespace gcoffload::hotspot
