@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(gcoffload VERSION 0.1.0 LANGUAGES C CXX
+project(gcoffload VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Marks the heaps of garbage-collected programs in a daemon")
 
 option(GCOFFLOAD_PROGRAMS "Build the daemon and the command line, not just the client library"

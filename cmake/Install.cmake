@@ -30,7 +30,7 @@ install(FILES deploy/systemd/gcoffload.sysusers DESTINATION lib/sysusers.d RENAM
 install(FILES deploy/gcoffloadd.conf TYPE DOC)
 install(FILES deploy/gcoffloadd.conf DESTINATION /etc/gcoffload
         COMPONENT configuration EXCLUDE_FROM_ALL)
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs deploy/prometheus deploy/kubernetes TYPE DOC)
 
 # Man pages are made from --help, so they cannot fall behind it.
@@ -64,5 +64,5 @@ set(CPACK_DEBIAN_PROGRAMS_PACKAGE_NAME gcoffload)
 set(CPACK_DEBIAN_PROGRAMS_DESCRIPTION "The daemon, its service and the command line.")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_DEPENDS "${same_library}, systemd, init-system-helpers")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA
-    ${debian}/conffiles ${debian}/preinst ${debian}/postinst ${debian}/prerm ${debian}/postrm)
+    ${debian}/conffiles ${debian}/postinst ${debian}/prerm ${debian}/postrm)
 include(CPack)

@@ -48,7 +48,7 @@ Descriptor LockDirectory(const std::string& path) {
 }
 
 std::string GpusIn(const v1::DaemonStatus& status) {
-  if (!status.has_device()) return "no GPU in use: " + status.gpu_unused_reason();
+  if (status.devices().empty()) return "no GPU in use: " + status.gpu_unused_reason();
   std::string names;
   for (const v1::DeviceStatus& device : status.devices()) {
     names += fmt::format("{}GPU {}: {}", names.empty() ? "" : ", ", device.number(), device.name());
@@ -111,9 +111,9 @@ class Daemon {
     GrpcSocket collector(NewCollectorService(tenants_),
                          Socket(kCollectorSocket, SOCK_STREAM, getegid()), refusals_);
     const auto show_draining = [&] {
-      collector.health().SetServingStatus("", !tenants_.status().draining());
+      collector.health().SetServingStatus("", !admission_.draining());
     };
-    GrpcSocket admin(NewAdminService(tenants_, history_, show_draining),
+    GrpcSocket admin(NewAdminService(tenants_, admission_, history_, show_draining),
                      Socket(kAdminSocket, SOCK_STREAM, AdminGroup(options_)), refusals_);
     SegmentService segments(tenants_, refusals_);
     const Listener listener(Socket(kSegmentsSocket, SOCK_SEQPACKET, getegid()), refusals_,
@@ -124,7 +124,7 @@ class Daemon {
       admin.health().SetServingStatus(kGpuHealthName, healthy);
     };
     const v1::DaemonStatus status = tenants_.status();
-    if (status.has_device()) show_gpu(true);
+    if (!status.devices().empty()) show_gpu(true);
     spdlog::info("gcoffloadd {} ready on {} with {} CPU threads; {}", status.version(),
                  options_.socket_dir, status.cpu_threads(), GpusIn(status));
     sd_notify(0, "READY=1");
@@ -132,7 +132,7 @@ class Daemon {
     const bool restart = Wait(signals, show_gpu);
     spdlog::info(restart ? "restarting to regain the GPU" : "stopping");
     sd_notify(0, restart ? "RELOADING=1" : "STOPPING=1");
-    tenants_.SetDraining(true);
+    admission_.SetDraining(true);
     tenants_.FinishCycles(Clock::now() + kStopGrace);
     return restart;
   }
@@ -155,7 +155,7 @@ class Daemon {
                                                               : Page{200, "ok\n"};
     };
     const auto ready = [this] {
-      return tenants_.status().draining() ? Page{503, "draining\n"} : Page{200, "ok\n"};
+      return admission_.draining() ? Page{503, "draining\n"} : Page{200, "ok\n"};
     };
     const HttpServer::Pages pages{{"/metrics", metrics}, {"/healthz", alive}, {"/readyz", ready}};
     try {
@@ -192,13 +192,14 @@ class Daemon {
         spdlog::error("GPU {} has failed: {}", device.number(), device.failure());
       }
       // While another GPU works, a restart would cost its tenants more than it gained.
-      if (status.device().failed() && !restart_after) {
+      if (!failed_devices.empty() && std::ssize(failed_devices) == status.devices_size() &&
+          !restart_after) {
         spdlog::error("marking on the CPU until a restart: {}", status.gpu_unused_reason());
         show_gpu(false);
         restart_after = Clock::now() + options_.restart_delay;
         period = std::min<std::chrono::nanoseconds>(period, 20ms);
       }
-      if (restart_after && Clock::now() >= *restart_after && tenants_.DrainIfIdle()) return true;
+      if (restart_after && Clock::now() >= *restart_after && admission_.DrainIfIdle()) return true;
     }
   }
 
@@ -208,7 +209,8 @@ class Daemon {
   History history_{options_.history};
   Metrics metrics_{!options_.metrics.empty()};
   Refusals refusals_{history_};
-  Tenants tenants_{options_.limits, engines_, history_, metrics_, refusals_};
+  Admission admission_{options_.limits, options_.threads};
+  Tenants tenants_{options_.limits, admission_, engines_, history_, metrics_, refusals_};
 };
 
 // All that a start needs, but for the lock, which the daemon to be replaced still holds.

@@ -88,8 +88,7 @@ void Engines::Describe(v1::DaemonStatus& status) const {
   for (const cuda::CudaStatus& gpu : routed_->status()) DescribeDevice(gpu, *status.add_devices());
   const auto working = std::ranges::find(status.devices(), false, &v1::DeviceStatus::failed);
   const bool any_works = working != status.devices().end();
-  *status.mutable_device() = any_works ? *working : status.devices(0);
-  status.set_gpu_unused_reason(status.device().failure());
+  status.set_gpu_unused_reason(any_works ? "" : status.devices(0).failure());
   if (any_works) status.add_engines(v1::ENGINE_CUDA);
 }
 

@@ -1,12 +1,10 @@
-// The shared-memory format, version 1. Little-endian, with no implicit padding.
+// The shared-memory format, version 2. Little-endian, with no implicit padding.
 //
 // A tenant has three kinds of segment:
 //   heap      the bytes of its spaces                                    the daemon reads
 //   tables    a Description at offset 0, and everything that is a Table  the daemon reads
 //   exchange  an ExchangeHeader at offset 0, mark bitmaps, and one list  the daemon writes
 //
-// Nothing here changes size or meaning once released. New things take a reserved field or go at the
-// end of Description, and set a bit of `required_features` if ignoring them could lose a mark.
 // gcoffload.h explains what the fields of the object model mean; unlike there, zero stands for a
 // default only where a comment here says so.
 #pragma once
@@ -19,15 +17,7 @@
 namespace gcoffload::format {
 
 inline constexpr uint64_t kMagic = 0x31'44'4c'46'46'4f'43'47;  // "GCOFFLD1"
-inline constexpr uint32_t kVersion = 1;
-
-// Bits of Description::required_features.
-inline constexpr uint64_t kPackedBlocks = 1 << 0;   // block tables leave out uncommitted chunks
-inline constexpr uint64_t kTakesCensus = 1 << 1;    // Description::census is enabled
-inline constexpr uint64_t kBoundedSpaces = 1 << 2;  // a space is of SpaceKind::kBounded
-inline constexpr uint64_t kConcurrent = 1 << 3;     // the VM runs during this cycle
-inline constexpr uint64_t kKnownFeatures =
-    kPackedBlocks | kTakesCensus | kBoundedSpaces | kConcurrent;
+inline constexpr uint32_t kVersion = 2;
 
 // Commitment is published in chunks of one huge page.
 inline constexpr uint32_t kChunkShift = 21;
@@ -163,7 +153,8 @@ struct Space {
   uint8_t granule_shift;
   uint8_t block_shift;
   Field key;
-  // Both start at `base` and may stop short: the rest is uncommitted, or free.
+  // Both start at `base` and may stop short: the rest is uncommitted, or free. The blocks of
+  // uncommitted chunks are left out.
   Table chunks;
   Table blocks;
   // In the exchange segment, a multiple of 8: MarkWordsInChunk words for each entry of `chunks`.
@@ -206,8 +197,7 @@ struct Census {
 struct Description {
   uint64_t magic;
   uint32_t version;
-  uint32_t size;  // of this struct
-  uint64_t required_features;
+  uint32_t concurrent;  // not 0: the VM runs during this cycle
   // Encodings, rows, runs and block classes are read again only when this changes, or is 0.
   uint64_t model_revision;
   Policy outside;
@@ -221,21 +211,16 @@ struct Description {
   // Where in the exchange segment the daemon hands back Items, and how many fit (at least 1).
   SegmentOffset list;
   uint64_t list_capacity;
-
-  // A description may end here. What it leaves out is zero.
-
   // While this stays the same and is not 0, the tables of encodings, rows, runs, block classes and
   // changed rows only grow, and the daemon reads only what is new. A row that changes in place has
   // its number, as a uint32_t, added to `changed_rows`.
   uint64_t model_lineage;
   Table changed_rows;
   Census census;
-  // If not 0, where in the exchange segment each closure lists the ChunkSheets that it has changed,
-  // with room for an entry for each committed chunk. The daemon then writes only those sheets.
+  // Where in the exchange segment each closure lists the ChunkSheets that it has changed, with room
+  // for an entry for each committed chunk. The daemon writes only those sheets of the marks.
   SegmentOffset changes;
 };
-
-inline constexpr uint32_t kShortestDescription = offsetof(Description, model_lineage);
 
 enum class RootKind : uint8_t {
   kReference,

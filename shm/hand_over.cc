@@ -15,6 +15,19 @@ struct Control {
   alignas(cmsghdr) char bytes[CMSG_SPACE(sizeof(int))];
 };
 
+Status CheckSameRelease(Release library, Release daemon) {
+  if (library == daemon) return {};
+  return {
+      Code::kUnimplemented,
+      "the VM's library is gcoffload %d.%d.%d and the daemon is %d.%d.%d; they must be the same",
+      library.major,
+      library.minor,
+      library.patch,
+      daemon.major,
+      daemon.minor,
+      daemon.patch};
+}
+
 template <typename Message>
 Status Send(int socket, Message message, int descriptor) {
   message.magic = format::kMagic;
@@ -73,24 +86,22 @@ Status ReceiveRequest(int socket, Request& request, Descriptor& attached) {
 }
 
 Status SendReply(int socket, const Status& outcome, const Token& token) {
-  Reply reply{.code = outcome.code(), .version = format::kVersion, .token = token};
+  Reply reply{.code = outcome.code(), .release = kRelease, .token = token};
   std::snprintf(reply.message, sizeof reply.message, "%s", outcome.message());
   return Send(socket, reply, -1);
 }
 
 Status CheckVersion(const Request& hello) {
-  if (hello.oldest_version <= format::kVersion && format::kVersion <= hello.newest_version) {
-    return {};
-  }
-  return {Code::kUnimplemented, "the client writes format versions %u to %u, the daemon reads %u",
-          hello.oldest_version, hello.newest_version, format::kVersion};
+  GCO_RETURN_IF_ERROR(CheckSameRelease(hello.release, kRelease));
+  if (hello.format_version == format::kVersion) return {};
+  return {Code::kUnimplemented, "the client writes format version %u, the daemon reads %u",
+          hello.format_version, format::kVersion};
 }
 
 Status Client::Connect(const char* socket_dir, const char* name, Deadline deadline) {
   GCO_RETURN_IF_ERROR(ConnectSocket(socket_dir, kSegmentsSocket, SOCK_SEQPACKET, socket_));
-  Request hello{.operation = Operation::kHello,
-                .oldest_version = format::kVersion,
-                .newest_version = format::kVersion};
+  Request hello{
+      .operation = Operation::kHello, .release = kRelease, .format_version = format::kVersion};
   std::snprintf(hello.name, sizeof hello.name, "%s", name);
   return Call(hello, -1, deadline);
 }
@@ -120,6 +131,7 @@ Status Client::Call(Request request, int descriptor, Deadline deadline) {
   Reply reply{};
   Descriptor unexpected;
   GCO_RETURN_IF_ERROR(Receive(socket_.get(), reply, unexpected));
+  GCO_RETURN_IF_ERROR(CheckSameRelease(kRelease, reply.release));
   if (reply.code != Code::kOk) {
     return {reply.code, "%.*s", static_cast<int>(sizeof reply.message), reply.message};
   }

@@ -1,7 +1,9 @@
 // The protocol of segments.sock, a SOCK_SEQPACKET socket that carries what gRPC cannot: file
 // descriptors, and the peer's identity. Each request gets one reply. A tenant begins with kHello
-// and lives as long as the connection. Later versions may lengthen a message; the excess is
-// ignored.
+// and lives as long as the connection.
+//
+// Both sides must be of one release. These two layouts never change, so that any two releases can
+// tell each other that they differ.
 #pragma once
 
 #include <array>
@@ -20,13 +22,23 @@ enum class Operation : uint32_t { kHello = 1, kAttach = 2, kDetach = 3 };
 // Heap and tables descriptors must be read-only. A tenant has one tables and one exchange segment.
 enum class Role : uint32_t { kHeap = 1, kTables = 2, kExchange = 3 };
 
+struct Release {
+  uint16_t minor;
+  uint8_t patch;
+  uint8_t major;
+
+  bool operator==(const Release&) const = default;
+};
+
+inline constexpr Release kRelease{.minor = 2, .patch = 0, .major = 0};
+
 struct Request {
   uint64_t magic;  // format::kMagic
   Operation operation;
-  uint32_t oldest_version;  // kHello: the format versions that the client can write
-  uint32_t newest_version;
-  uint32_t segment;  // kAttach, kDetach: a number of the client's choosing
-  Role role;         // kAttach, which carries the descriptor
+  Release release;          // kHello: the client's
+  uint32_t format_version;  // kHello
+  uint32_t segment;         // kAttach, kDetach: a number of the client's choosing
+  Role role;                // kAttach, which carries the descriptor
   uint32_t reserved;
   char name[64];  // kHello: for operators; any bytes, ended by a zero if shorter
 };
@@ -34,8 +46,8 @@ struct Request {
 struct Reply {
   uint64_t magic;
   Code code;
-  uint32_t version;  // kHello: the one agreed on
-  Token token;       // kHello
+  Release release;  // the daemon's
+  Token token;      // kHello
   char message[256];
 };
 
@@ -45,7 +57,7 @@ struct Reply {
 Status ReceiveRequest(int socket, Request& request, Descriptor& attached);
 Status SendReply(int socket, const Status& outcome, const Token& token = {});
 
-// kUnimplemented, naming both sides' versions, unless the client can write this build's.
+// kUnimplemented, naming both sides' versions, unless they are the same.
 Status CheckVersion(const Request& hello);
 
 // The tenant's side. No call allocates.

@@ -18,7 +18,7 @@ struct SpaceImage {
   uint64_t* marks;  // MarkWordsInChunk words for each of `chunks`
   // In the daemon, the same words of the exchange segment. They are only for writing.
   uint64_t* published = nullptr;
-  bool packed_blocks = false;  // `blocks` leaves out those of uncommitted chunks
+  bool packed_blocks = false;  // as in a tables segment: none for uncommitted chunks
 };
 
 // The arrays of spaces, ranges and chunks must be this process's own memory, which no tenant can

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "shm/refusal.h"
+
 namespace gcoffload {
 
 // The values are gRPC's.
@@ -15,7 +17,7 @@ enum class Code : uint32_t {
   kPermissionDenied = 7,
   kResourceExhausted = 8,   // a limit, or out of memory
   kFailedPrecondition = 9,  // a call out of order
-  kUnimplemented = 12,      // another version, or an unknown feature
+  kUnimplemented = 12,      // another version, or an unknown operation
   kInternal = 13,
   kUnavailable = 14,
   kDataLoss = 15,  // the heap's bytes contradict its description
@@ -38,14 +40,22 @@ class [[nodiscard]] Status {
     return *this;
   }
 
+  // Says under which reason the daemon counts this, where the code alone does not.
+  Status For(Refusal refusal) && {
+    refusal_ = refusal;
+    return *this;
+  }
+
   bool ok() const { return code_ == Code::kOk; }
   Code code() const { return code_; }
   int cause() const { return cause_; }  // 0 if none was kept
+  Refusal refusal() const { return refusal_; }
   const char* message() const { return message_; }
 
  private:
   Code code_ = Code::kOk;
   int cause_ = 0;
+  Refusal refusal_ = Refusal::kUnnamed;
   char message_[kMessageSize];
 };
 

@@ -114,16 +114,19 @@ AdminClient::AdminClient(const std::string& socket_dir_flag)
 
 AdminClient::~AdminClient() = default;
 
-Json AdminClient::Status() const {
-  Json status = connection_->Call(&Stub::GetStatus);
-  // An older daemon names its one GPU only as `device`.
-  if (status["devices"].empty() && !status["device"].is_null()) {
-    status["devices"].emplace_back(status["device"])["failure"] = status["gpu_unused_reason"];
+Json AdminClient::Status() const { return connection_->Call(&Stub::GetStatus); }
+
+// `fallbacks` is an object, as in the report of `exec`.
+Json AdminClient::Tenants() const {
+  Json result = connection_->Call(&Stub::ListTenants);
+  for (Json& tenant : result["tenants"]) {
+    for (const Json& count : std::exchange(tenant["fallbacks"], Json::object())) {
+      tenant["fallbacks"][count["reason"].get<std::string>()] = count["cycles"];
+    }
   }
-  return status;
+  return result;
 }
 
-Json AdminClient::Tenants() const { return connection_->Call(&Stub::ListTenants); }
 void AdminClient::Resume() const { connection_->Call(&Stub::Resume); }
 
 Json AdminClient::Cycles(uint32_t limit, uint64_t tenant) const {

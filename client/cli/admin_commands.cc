@@ -35,7 +35,9 @@ Row DeviceRow(const Json& device) {
                        : Size(device["used_bytes"]) + " used of a budget of " +
                              Size(device["budget_bytes"]) + ", " + Text(device["tenants"]) +
                              " tenants, " + Text(device["resident_heaps"]) + " resident heaps";
-  return {"GPU " + Text(device["number"]), Text(device["name"]) + ", " + state};
+  const std::string upload = device["upload"];
+  return {"GPU " + Text(device["number"]),
+          Text(device["name"]) + ", " + state + (upload.empty() ? "" : "; uploads: " + upload)};
 }
 
 void PrintStatus(const Json& status) {
@@ -60,26 +62,48 @@ void PrintStatus(const Json& status) {
   PrintTable(rows);
 }
 
+std::string Saved(double milliseconds) {
+  if (milliseconds == 0) return "-";
+  return (milliseconds < 0 ? "-" : "+") + Duration(std::abs(milliseconds) * 1e6);
+}
+
 Row TenantRow(const Json& tenant) {
-  Row row = {Text(tenant["id"]),  Text(tenant["name"]),       Text(tenant["pid"]),
-             Text(tenant["uid"]), Size(tenant["heap_bytes"]), Text(tenant["cycles"])};
+  Row row = {Text(tenant["id"]),
+             Text(tenant["name"]),
+             Text(tenant["pid"]),
+             Text(tenant["uid"]),
+             Size(tenant["heap_bytes"]),
+             Text(tenant["cycles"]),
+             Text(tenant["concurrent_cycles"])};
   for (const char* key : {"p50_ns", "p99_ns", "max_ns"}) {
     row.push_back(tenant["pause"].is_null() ? "-" : Duration(tenant["pause"][key]));
   }
+  row.push_back(Saved(tenant["saved_cpu_ms"]));
   std::string fallbacks;
-  for (const Json& count : tenant["fallbacks"]) {
-    fallbacks +=
-        (fallbacks.empty() ? "" : " ") + Text(count["reason"]) + "=" + Text(count["cycles"]);
+  for (const auto& count : tenant["fallbacks"].items()) {
+    fallbacks += (fallbacks.empty() ? "" : " ") + count.key() + "=" + Text(count.value());
   }
   row.push_back(fallbacks.empty() ? "-" : fallbacks);
   return row;
 }
 
+void PrintDetail(const Json& tenant) {
+  const std::string detail = tenant["detail"];
+  if (!detail.empty()) std::cout << "\nTenant " << tenant["id"] << " says: " << detail << '\n';
+}
+
+const char* Activity(const Json& tenant) {
+  if (tenant["in_concurrent_cycle"]) return "concurrent";
+  return tenant["in_cycle"] ? "pausing" : "-";
+}
+
 Row TenantHeadings() {
-  return {"ID", "NAME", "PID", "UID", "HEAP", "CYCLES", "P50", "P99", "MAX", "FALLBACKS"};
+  return {"ID",         "NAME",      "PID", "UID", "HEAP",      "CYCLES",
+          "CONCURRENT", "PAUSE-P50", "P99", "MAX", "SAVED-CPU", "FALLBACKS"};
 }
 Row CycleHeadings() {
-  return {"CYCLE", "TIME", "TENANT", "NAME", "HEAP", "OBJECTS", "PAUSE", "BATCH", "ENGINE", "WHY"};
+  return {"CYCLE", "TIME", "TENANT", "NAME",   "HEAP", "OBJECTS",
+          "KIND",  "TOOK", "BATCH",  "ENGINE", "WHY"};
 }
 
 Row CycleRow(const Json& cycle) {
@@ -98,6 +122,7 @@ Row CycleRow(const Json& cycle) {
             "-",
             "-",
             "-",
+            "-",
             Text(report["engine"]),
             "refused: " + error};
   }
@@ -107,7 +132,8 @@ Row CycleRow(const Json& cycle) {
           Text(cycle["tenant_name"]),
           Size(cycle["heap_bytes"]),
           Text(report["marked_objects"]),
-          Duration(cycle["pause_ns"]),
+          cycle["concurrent"] ? "concurrent" : "pause",
+          Duration(cycle["wall_ns"]),
           Text(report["batch_size"]),
           Text(report["engine"]),
           error.empty() ? Text(report["engine_reason"]) : "failed: " + error};
@@ -160,7 +186,8 @@ int RunTenants(const AdminOptions& options) {
     std::ranges::transform(result["tenants"], std::back_inserter(rows), TenantRow);
     PrintTable(rows);
     for (const Json& tenant : result["tenants"]) {
-      if (tenant.value("slow_objects", uint64_t{0}) == 0) continue;
+      PrintDetail(tenant);
+      if (tenant["slow_objects"] == 0) continue;
       std::cout << "\nIn tenant " << tenant["id"] << "'s last cycle, " << tenant["slow_objects"]
                 << " objects missed the fast loop: " << Text(tenant["slow_reason"]) << ".\n";
     }
@@ -210,11 +237,11 @@ int RunTop(const AdminOptions& options) {
       rows[0].insert(rows[0].begin() + 2, {"PAUSED", "NOW"});
       for (const Json& tenant : tenants) {
         Row& row = rows.emplace_back(TenantRow(tenant));
-        row.insert(row.begin() + 2,
-                   {Fixed(tenant["paused_percent"], 1, "%"), tenant["in_cycle"] ? "pausing" : "-"});
+        row.insert(row.begin() + 2, {Fixed(tenant["paused_percent"], 1, "%"), Activity(tenant)});
       }
       std::cout << '\n';
       PrintTable(rows);
+      std::ranges::for_each(tenants, PrintDetail);
     });
     if (frame == options.frames) return kExitOk;
     std::this_thread::sleep_for(std::chrono::duration<double>(options.interval_seconds));

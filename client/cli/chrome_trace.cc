@@ -17,8 +17,9 @@ class TraceWriter {
     }
     const Json& report = cycle["report"];
     const double start = cycle["start_unix_us"];
-    Add("cycles", "cycle " + cycle["sequence"].dump(), start, cycle["pause_ns"],
+    Add("cycles", "cycle " + cycle["sequence"].dump(), start, cycle["wall_ns"],
         {{"engine", report["engine"]},
+         {"concurrent", cycle["concurrent"]},
          {"why", report["engine_reason"]},
          {"error", cycle["error"]}});
     std::map<std::string, double> first_calls;

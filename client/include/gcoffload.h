@@ -8,7 +8,7 @@
  *   4. Describe the objects in it     gco_encoding_add, gco_row_add, gco_block_class_add
  *   5. Collect                        gco_prepare ... gco_release
  *   6. Read the marks                 gco_is_marked, gco_census
- *   7. Read what happened             gco_report_get, gco_timings_format
+ *   7. Read what happened             gco_report_get, gco_heap_account
  *   8. fork()                         gco_heap_unshare, gco_heap_share
  *   9. Mark while the program runs    gco_closure_start, gco_rescan
  *
@@ -39,10 +39,11 @@ extern "C" {
  */
 
 #define GCO_VERSION_MAJOR 0
-#define GCO_VERSION_MINOR 1
+#define GCO_VERSION_MINOR 2
 #define GCO_VERSION_PATCH 0
 
-/* The version of the library that is loaded, such as "0.1.0". PAUSE-SAFE. */
+/* The version of the library that is loaded, such as "0.2.0". Only a daemon of the same version
+ * serves it. PAUSE-SAFE. */
 const char* gco_version(void);
 
 typedef enum gco_status {
@@ -441,8 +442,8 @@ void gco_roots_end(gco_roots* roots);
  * that no closure has followed. NULL outside a cycle. */
 uint64_t* gco_space_preset_marks(gco_space* space);
 
-/* Presets each granule of the committed memory that starts in the range. In a concurrent cycle this
- * costs by the range's size, while gco_space_preset_marks costs by the space's. */
+/* Presets each granule of the committed memory that starts in the range. This costs by the range's
+ * size, while gco_space_preset_marks costs by the space's. */
 gco_status gco_space_preset_range(gco_space* space, const void* address, size_t size);
 
 /* Names bytes of a space that the VM has written during this cycle, so that a copy on a GPU is
@@ -585,14 +586,14 @@ typedef enum gco_fallback {
   GCO_FALLBACK_REQUESTED = 1,            /* GCO_CYCLE_LOCAL */
   GCO_FALLBACK_SMALL_HEAP = 2,           /* below `local_below_bytes` */
   GCO_FALLBACK_NO_DAEMON = 3,            /* not connected */
-  GCO_FALLBACK_VERSION = 4,              /* the daemon lacks this version or a needed feature */
-  GCO_FALLBACK_REFUSED = 5,              /* it is overloaded or draining, or a limit was reached */
+  GCO_FALLBACK_VERSION = 4,              /* the daemon is of another release */
+  GCO_FALLBACK_REFUSED = 5,              /* it is busy or draining, or a limit was reached */
   GCO_FALLBACK_STALLED = 6,              /* no progress for `stall_ms` */
   GCO_FALLBACK_DEADLINE = 7,             /* the cycle's budget ran out */
   GCO_FALLBACK_DAEMON_LOST = 8,          /* the connection broke */
   GCO_FALLBACK_DAEMON_ERROR = 9,         /* it answered with an error */
   GCO_FALLBACK_NOT_SHARED = 10,          /* after fork() or gco_heap_unshare */
-  GCO_FALLBACK_NO_SHARED_MEMORY = 11,    /* /dev/shm is full */
+  GCO_FALLBACK_NO_SHARED_MEMORY = 11,    /* no memory could be had for the tables or marks */
   GCO_FALLBACK_DESCRIPTOR_LIMIT = 12,    /* no descriptor can be opened (ulimit -n) */
   GCO_FALLBACK_DENIED = 13,              /* permissions or a sandbox forbid a socket or a segment */
   GCO_FALLBACK_ADDRESS_SPACE_LIMIT = 14, /* ulimit -v */
@@ -610,7 +611,8 @@ typedef struct gco_report {
   uint32_t batch_size;     /* the most tenants that were being marked at once, this one included */
   const char* reason;      /* one line on why it ran there */
   uint64_t cycle;          /* counted from 1 */
-  uint64_t pause_ns;       /* from the start of gco_prepare to the end of gco_release */
+  uint64_t pause_ns;       /* from the start of gco_prepare to the end of gco_release, which in a
+                              concurrent cycle is no pause */
   uint64_t marked_objects; /* by this cycle's closures, so without preset and kept marks */
   uint64_t uploaded_bytes; /* to the GPU */
   uint32_t closures;
@@ -649,6 +651,26 @@ gco_status gco_worker_get(const gco_heap* heap, uint32_t phase_index, uint32_t w
 /* Writes the phases as indented lines in the manner of HotSpot's logs. Like snprintf, it returns
  * the length of the whole text and writes what fits. */
 size_t gco_timings_format(const gco_heap* heap, char* buffer, size_t size);
+
+/* What only the VM knows of its cycles, for `gcoffload tenants` and the daemon's metrics. */
+typedef struct gco_account {
+  uint32_t struct_size;
+  /* Cycles that it has marked by itself since its last account. Leave out those whose report has a
+   * fallback, as the library counts them. */
+  uint32_t own_cycles;
+  /* Why, such as "backed_off": up to 31 of a-z, 0-9 and _, the first a letter. It may be NULL with
+   * no cycles. Past 64 different reasons, the rest count as "other". */
+  const char* reason;
+  /* One line for people, cut to 255 bytes. It stands until the next; NULL keeps it, "" ends it. */
+  const char* detail;
+  /* The VM's estimate of the CPU time saved in all so far, which may be negative. */
+  int64_t saved_cpu_ns;
+} gco_account;
+
+/* Tells the daemon at once, and waits `stall_ms` at most. Call it between cycles, after
+ * gco_heap_maintain; the heap need have no space. With no daemon it is GCO_NOT_OFFLOADED, and the
+ * account is kept for the next one that gco_heap_maintain finds. */
+gco_status gco_heap_account(gco_heap* heap, const gco_account* account);
 
 /* ---- 8. fork() ---------------------------------------------------------------------------------
  *
@@ -714,6 +736,15 @@ int gco_heap_is_shared(const gco_heap* heap);
  * at gco_prepare or gco_rescan is described by the time the next closure starts. Unreadable items
  * need no care: what is built later is written later.
  */
+
+/* Says that the heap will be full in `within_ms`, and that marking it is expected to take
+ * `expected_ms` of one daemon thread, or 0 if that is unknown. Between cycles; it holds for the
+ * next gco_prepare alone, and only if that is concurrent.
+ *
+ * The daemon serves pauses first, and then the cycle that is due soonest. It refuses a cycle that
+ * it could not end in time (GCO_FALLBACK_REFUSED), and lets one with time to spare wait for a free
+ * core. The cycle's budget for started closures then counts from the deadline. */
+gco_status gco_cycle_due(gco_heap* heap, uint32_t within_ms, uint32_t expected_ms);
 
 /* As gco_closure, but returns at once, and the daemon leaves one core to the VM.
  * Until gco_closure_poll has ended the closure, the marks stay

@@ -17,8 +17,9 @@ inline rlim_t DescriptorLimit() {
 }
 
 inline Status OutOfDescriptors() {
-  return {Code::kResourceExhausted,
-          "the daemon is short of file descriptors; its limit is %" PRIu64, DescriptorLimit()};
+  return Status(Code::kResourceExhausted,
+                "the daemon is short of file descriptors; its limit is %" PRIu64, DescriptorLimit())
+      .For(Refusal::kDescriptors);
 }
 
 // `number` is what a system call has just returned. That is always the lowest one free, so it

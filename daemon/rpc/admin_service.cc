@@ -16,8 +16,12 @@ bool IsOf(uint64_t tenant_id, const History::Record& record) {
 
 class AdminService final : public v1::Admin::Service {
  public:
-  AdminService(Tenants& tenants, const History& history, std::function<void()> on_change)
-      : tenants_(tenants), history_(history), on_change_(std::move(on_change)) {}
+  AdminService(Tenants& tenants, Admission& admission, const History& history,
+               std::function<void()> on_change)
+      : tenants_(tenants),
+        admission_(admission),
+        history_(history),
+        on_change_(std::move(on_change)) {}
 
   grpc::Status GetStatus(Context*, const v1::GetStatusRequest*, v1::DaemonStatus* status) override {
     *status = tenants_.status();
@@ -70,7 +74,7 @@ class AdminService final : public v1::Admin::Service {
                      v1::DrainResponse* response) override {
     const std::chrono::milliseconds limit(std::min(request->time_limit_ms(), uint64_t{1} << 32));
     spdlog::info("draining, for {} ms at most", limit.count());
-    tenants_.SetDraining(true);
+    admission_.SetDraining(true);
     on_change_();
     response->set_evicted(tenants_.FinishCycles(Clock::now() + limit));
     return grpc::Status::OK;
@@ -78,22 +82,24 @@ class AdminService final : public v1::Admin::Service {
 
   grpc::Status Resume(Context*, const v1::ResumeRequest*, v1::ResumeResponse*) override {
     spdlog::info("resuming");
-    tenants_.SetDraining(false);
+    admission_.SetDraining(false);
     on_change_();
     return grpc::Status::OK;
   }
 
  private:
   Tenants& tenants_;
+  Admission& admission_;
   const History& history_;
   const std::function<void()> on_change_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewAdminService(Tenants& tenants, const History& history,
+std::unique_ptr<grpc::Service> NewAdminService(Tenants& tenants, Admission& admission,
+                                               const History& history,
                                                std::function<void()> on_change) {
-  return std::make_unique<AdminService>(tenants, history, std::move(on_change));
+  return std::make_unique<AdminService>(tenants, admission, history, std::move(on_change));
 }
 
 }  // namespace gcoffload::daemon

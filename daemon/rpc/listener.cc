@@ -118,8 +118,9 @@ Status Listener::Admit(int socket) {
                   [](const Connection& known) { return InodeOf(known.socket) != known.inode; });
   }
   if (full()) {
-    return {Code::kResourceExhausted, "uid %u has reached max-connections, %u", peer->uid,
-            connections_per_uid_};
+    return Status(Code::kResourceExhausted, "uid %u has reached max-connections, %u", peer->uid,
+                  connections_per_uid_)
+        .For(Refusal::kMaxConnections);
   }
   connections_.push_back({socket, InodeOf(socket), peer->uid});
   return {};

@@ -43,7 +43,7 @@ SegmentService::~SegmentService() {
   for (auto& [socket, connection] : connections_) {
     if (connection.tenant == nullptr) continue;
     connection.tenant->End({Code::kUnavailable, "the daemon is stopping"});
-    tenants_.Remove(std::move(connection.tenant));
+    tenants_.Remove(connection.tenant);
   }
 }
 
@@ -70,7 +70,7 @@ void SegmentService::Serve() {
     Connection& connection = connections_.at(event.data.fd);
     if (Answer(connection)) continue;
     epoll_ctl(poller_.get(), EPOLL_CTL_DEL, event.data.fd, nullptr);
-    if (connection.tenant != nullptr) tenants_.Remove(std::move(connection.tenant));
+    if (connection.tenant != nullptr) tenants_.Remove(connection.tenant);
     connections_.erase(event.data.fd);
   }
 }
@@ -107,7 +107,8 @@ Status SegmentService::Handle(Connection& connection, const hand_over::Request& 
     }
     case Operation::kAttach:
       if (attached) GCO_RETURN_IF_ERROR(CheckTenantMayHave(attached.get()));
-      return connection.tenant->Attach(request.segment, request.role, std::move(attached));
+      return connection.tenant->segments().Attach(request.segment, request.role,
+                                                  std::move(attached));
     case Operation::kDetach:
       return tenants_.Detach(connection.tenant, request.segment);
   }

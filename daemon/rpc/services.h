@@ -8,13 +8,15 @@
 
 namespace gcoffload::daemon {
 
+class Admission;
 class History;
 class Tenants;
 
 std::unique_ptr<grpc::Service> NewCollectorService(Tenants& tenants);
 
 // `on_change` is called when draining starts or ends.
-std::unique_ptr<grpc::Service> NewAdminService(Tenants& tenants, const History& history,
+std::unique_ptr<grpc::Service> NewAdminService(Tenants& tenants, Admission& admission,
+                                               const History& history,
                                                std::function<void()> on_change);
 
 }  // namespace gcoffload::daemon

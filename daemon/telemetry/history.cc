@@ -2,27 +2,6 @@
 
 namespace gcoffload::daemon {
 
-void AddPhases(const PhaseTimings& timings, v1::CycleReport& report) {
-  std::vector<v1::PhaseTiming*> ancestors;
-  for (const PhaseInfo& info : kPhases) {
-    const std::optional<Clock::duration> wall = timings.wall(info.phase);
-    if (!wall) continue;
-    ancestors.resize(info.depth);
-    v1::PhaseTiming& phase =
-        *(info.depth == 0 ? report.add_phases() : ancestors.back()->add_phases());
-    ancestors.push_back(&phase);
-    phase.set_name(info.name);
-    phase.set_wall_ns(Nanoseconds(*wall));
-    for (const WorkerTiming& part : timings.workers(info.phase)) {
-      v1::WorkerTiming& worker = *phase.add_workers();
-      worker.set_ran(part.ran);
-      worker.set_time_ns(Nanoseconds(part.time));
-      worker.set_objects(part.objects);
-      worker.set_steals(part.steals);
-    }
-  }
-}
-
 History::Record History::Add(v1::CycleRecord record) {
   const auto added = std::make_shared<v1::CycleRecord>(std::move(record));
   const std::lock_guard lock(mutex_);

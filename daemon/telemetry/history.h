@@ -8,12 +8,9 @@
 #include <vector>
 
 #include "gcoffload/v1/admin.pb.h"
-#include "kernels/cycle/timings.h"
+#include "shm/deadline.h"
 
 namespace gcoffload::daemon {
-
-// Adds the phases that ran to `report`, nested.
-void AddPhases(const PhaseTimings& timings, v1::CycleReport& report);
 
 class History {
  public:

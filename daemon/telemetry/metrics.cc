@@ -5,13 +5,19 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <mutex>
+#include <set>
 #include <span>
 
-#include "daemon/telemetry/refusals.h"
 #include "shm/fallback_names.h"
+#include "shm/reason_name.h"
+#include "shm/refusal.h"
 
 namespace gcoffload::daemon {
 namespace {
+
+// VMs name their own reasons. Any more count as kOtherReason.
+constexpr size_t kMostReasonLabels = 128;
 
 using Buckets = prometheus::Histogram::BucketBoundaries;
 
@@ -25,7 +31,7 @@ using prometheus::MetricFamily;
 using prometheus::MetricType;
 
 void AddGauges(const v1::DaemonStatus& status, std::vector<MetricFamily>& families) {
-  const auto add = [&](const std::string& name, const char* help, uint64_t value,
+  const auto add = [&](const std::string& name, const char* help, auto value,
                        std::vector<prometheus::ClientMetric::Label> labels = {}) {
     const prometheus::ClientMetric metric{.label = std::move(labels),
                                           .gauge = {static_cast<double>(value)}};
@@ -38,6 +44,8 @@ void AddGauges(const v1::DaemonStatus& status, std::vector<MetricFamily>& famili
   add("max_open_cycles", "Open cycles at which Prepare is refused.", status.max_open_cycles());
   add("queue_depth", "Closures waiting or being marked.", status.queue_depth());
   add("draining", "1 while new cycles are refused.", status.draining());
+  add("saved_cpu_seconds", "The connected VMs' estimates of the CPU time saved; may be negative.",
+      status.saved_cpu_ms() / 1e3);
   const auto sum = [&](auto field) {
     uint64_t total = 0;
     for (const v1::DeviceStatus& device : status.devices()) total += (device.*field)();
@@ -54,7 +62,7 @@ void AddGauges(const v1::DaemonStatus& status, std::vector<MetricFamily>& famili
 MetricFamily RefusalsIn(const v1::DaemonStatus& status) {
   MetricFamily family{"gcoffload_refusals_total", "Connections and calls that the daemon refused.",
                       MetricType::Counter};
-  for (const std::string& reason : Refusals::Reasons()) {
+  for (const std::string reason : kRefusalNames) {
     const auto found = std::ranges::find(status.refusals(), reason, &v1::RefusalCount::reason);
     const uint64_t count = found != status.refusals().end() ? found->count() : 0;
     family.metric.push_back(
@@ -83,7 +91,11 @@ struct Metrics::Families {
 
   prometheus::Registry registry;
   prometheus::Family<prometheus::Histogram>& pauses =
-      Add(prometheus::BuildHistogram(), "pause_seconds", "From Prepare to Release.");
+      Add(prometheus::BuildHistogram(), "pause_seconds",
+          "From Prepare to Release, with the VM stopped.");
+  prometheus::Family<prometheus::Histogram>& concurrent_cycles =
+      Add(prometheus::BuildHistogram(), "concurrent_cycle_seconds",
+          "From Prepare to Release, with the VM running.");
   prometheus::Family<prometheus::Histogram>& phases =
       Add(prometheus::BuildHistogram(), "phase_seconds", "One phase's time in a cycle.");
   prometheus::Histogram& batch_sizes =
@@ -95,6 +107,8 @@ struct Metrics::Families {
       Add(prometheus::BuildCounter(), "failed_cycles_total", "Failed or abandoned cycles.").Add({});
   prometheus::Family<prometheus::Counter>& fallbacks =
       Add(prometheus::BuildCounter(), "fallbacks_total", "Cycles that VMs marked by themselves.");
+  std::mutex reasons_mutex;
+  std::set<std::string> reasons;
 };
 
 Metrics::Metrics(bool wanted) : families_(wanted ? std::make_unique<Families>() : nullptr) {
@@ -116,14 +130,19 @@ void Metrics::CountCycle(const v1::CycleRecord& record) {
   families_->uploaded.Increment(static_cast<double>(report.uploaded_bytes()));
   if (!record.error().empty()) return families_->failed.Increment();
   const char* const engine = report.engine() == v1::ENGINE_CUDA ? "cuda" : "cpu";
-  families_->pauses.Add({{"engine", engine}}, SecondBuckets()).Observe(Seconds(record.pause_ns()));
+  (record.concurrent() ? families_->concurrent_cycles : families_->pauses)
+      .Add({{"engine", engine}}, SecondBuckets())
+      .Observe(Seconds(record.wall_ns()));
   families_->CountPhases(report.phases(), engine);
   if (report.batch_size() != 0) families_->batch_sizes.Observe(report.batch_size());
 }
 
-void Metrics::CountFallbacks(const char* reason, uint64_t cycles) {
+void Metrics::CountFallbacks(const std::string& reason, uint64_t cycles) {
   if (families_ == nullptr) return;
-  families_->fallbacks.Add({{"reason", reason}}).Increment(static_cast<double>(cycles));
+  const std::lock_guard lock(families_->reasons_mutex);
+  if (families_->reasons.size() < kMostReasonLabels) families_->reasons.insert(reason);
+  const std::string label = families_->reasons.contains(reason) ? reason : kOtherReason;
+  families_->fallbacks.Add({{"reason", label}}).Increment(static_cast<double>(cycles));
 }
 
 }  // namespace gcoffload::daemon

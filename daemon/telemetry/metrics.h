@@ -1,4 +1,4 @@
-// Prometheus metrics. Every label takes its values from a fixed list.
+// Prometheus metrics. Every label has a bounded number of values.
 #pragma once
 
 #include <memory>
@@ -16,7 +16,7 @@ class Metrics {
   ~Metrics();
 
   void CountCycle(const v1::CycleRecord& record);
-  void CountFallbacks(const char* reason, uint64_t cycles);
+  void CountFallbacks(const std::string& reason, uint64_t cycles);
 
   // What has been counted and what `status` holds, in Prometheus's text format.
   std::string Scrape(const v1::DaemonStatus& status) const;

@@ -8,35 +8,20 @@ namespace {
 // A refused VM asks again in every cycle.
 constexpr auto kLogInterval = std::chrono::seconds(10);
 
-// A refusal names the setting that caused it, which is then its reason.
-constexpr const char* kLimits[] = {"max-tenants", "max-connections", "max-segments", "max-mapped",
-                                   "max-heap",    "max-tables",      "max-roots",    "max-items",
-                                   "max-queue",   "max-cycle-time"};
-constexpr const char* kOtherReasons[] = {"draining", "version", "descriptors", "resources",
-                                         "invalid"};
-
-const char* ReasonFor(const Status& refusal) {
-  const auto names = [&](const char* word) {
-    return std::strstr(refusal.message(), word) != nullptr;
-  };
-  if (refusal.code() == Code::kUnimplemented) return "version";
-  if (refusal.code() != Code::kResourceExhausted && refusal.code() != Code::kUnavailable) {
-    return "invalid";
+const char* ReasonFor(const Status& status) {
+  if (status.refusal() != Refusal::kUnnamed) return NameOf(status.refusal());
+  switch (status.code()) {
+    case Code::kUnimplemented:
+      return NameOf(Refusal::kVersion);
+    case Code::kResourceExhausted:
+    case Code::kUnavailable:
+      return NameOf(Refusal::kResources);
+    default:
+      return NameOf(Refusal::kInvalid);
   }
-  if (const auto* limit = std::ranges::find_if(kLimits, names); limit != std::end(kLimits)) {
-    return *limit;
-  }
-  if (names("drain")) return "draining";
-  return names("descriptors") ? "descriptors" : "resources";
 }
 
 }  // namespace
-
-std::vector<std::string> Refusals::Reasons() {
-  std::vector<std::string> reasons(std::begin(kLimits), std::end(kLimits));
-  reasons.insert(reasons.end(), std::begin(kOtherReasons), std::end(kOtherReasons));
-  return reasons;
-}
 
 void Refusals::Count(const Status& refusal, const Applicant& applicant) {
   const char* const reason = ReasonFor(refusal);

@@ -29,9 +29,6 @@ class Refusals {
 
   void Describe(v1::DaemonStatus& status) const;
 
-  // All that v1::RefusalCount's reason can be.
-  static std::vector<std::string> Reasons();
-
  private:
   struct Tally {
     v1::RefusalCount shown;

@@ -1,36 +1,54 @@
-// What operators are shown of one tenant's past. Thread-safe.
+// What operators are shown of one tenant's past. All of it counts in the metrics too. Thread-safe.
 #pragma once
 
 #include <map>
 #include <mutex>
 #include <vector>
 
-#include "gcoffload/v1/admin.pb.h"
+#include "daemon/telemetry/metrics.h"
 
 namespace gcoffload::daemon {
 
 class TenantStatistics {
  public:
-  void SetHeapBytes(uint64_t bytes);
-  void SetSlowObjects(uint64_t objects, const char* reason);
-  void CountPause(uint64_t nanoseconds);
-  // A VM whose Prepare is refused marks by itself, but says so only once a Prepare succeeds, which
-  // may be never. So the first counts that cycle at once, and the second, which takes the VM's
-  // word, leaves such cycles out and returns how many are new.
+  explicit TenantStatistics(Metrics& metrics) : metrics_(metrics) {}
+
+  void CountCycle(const v1::CycleRecord& record);
+  // A VM whose Prepare is refused marks by itself, but may never say so. So the first counts that
+  // cycle at once, and the second, which takes the VM's word, leaves such cycles out.
   void CountRefusedCycle(const char* reason);
-  uint64_t CountFallbacks(const char* reason, uint64_t cycles);
+  void CountFallbacks(const google::protobuf::RepeatedPtrField<v1::FallbackCount>& counts);
+  void TakeAccount(const v1::AccountRequest& account);
+
+  double saved_cpu_ms() const;
   void Describe(v1::TenantStatus& status) const;
 
  private:
+  // The times of one kind of cycle.
+  struct Times {
+    void Add(uint64_t nanoseconds);
+    // There must be some.
+    void Describe(v1::Percentiles& percentiles) const;
+
+    uint64_t count = 0;
+    uint64_t total_ns = 0;
+    std::vector<uint64_t> recent_ns;
+  };
+
+  struct Fallbacks {
+    uint64_t cycles = 0;
+    uint64_t counted_early = 0;
+  };
+
+  Metrics& metrics_;
   mutable std::mutex mutex_;
-  uint64_t heap_bytes_ = 0;
   uint64_t slow_objects_ = 0;
   std::string slow_reason_;
-  uint64_t cycles_ = 0;
-  uint64_t paused_ns_ = 0;
-  std::vector<uint64_t> recent_pauses_ns_;
-  std::map<std::string, uint64_t> fallbacks_;
-  std::map<std::string, uint64_t> counted_early_;
+  Times pauses_;
+  Times concurrent_;
+  std::map<std::string, Fallbacks> fallbacks_;
+  std::string detail_;
+  double saved_cpu_ms_ = 0;
 };
 
 }  // namespace gcoffload::daemon

@@ -10,22 +10,17 @@ namespace {
 // More of a list in one part would save no calls worth the memory.
 constexpr uint64_t kMostItemsInPart = 1 << 20;
 
-Status OverLimit(const char* what, uint64_t amount, const char* key, uint64_t limit) {
-  return {
-      Code::kResourceExhausted, "%s, %" PRIu64 ", is over %s, %" PRIu64, what, amount, key, limit};
+Status OverLimit(const char* what, uint64_t amount, Refusal setting, uint64_t limit) {
+  return Status(Code::kResourceExhausted, "%s, %" PRIu64 ", is over %s, %" PRIu64, what, amount,
+                NameOf(setting), limit)
+      .For(setting);
 }
 
 }  // namespace
 
-format::ExchangeHeader* Segments::header() const {
-  if (exchange == nullptr) return nullptr;
-  const auto header = exchange->mapping().writable_bytes().Array<format::ExchangeHeader>({}, 1);
-  return header ? header->data() : nullptr;
-}
-
 Status HeapReader::CheckTableBytes(const char* name, uint64_t bytes) const {
   if (bytes > limits_.table_bytes) {
-    return OverLimit("the size of the tables", bytes, "max-tables", limits_.table_bytes);
+    return OverLimit("the size of the tables", bytes, Refusal::kMaxTables, limits_.table_bytes);
   }
   return tables_->CheckBacked(name, bytes);
 }
@@ -48,10 +43,8 @@ Status HeapReader::Copy(const char* name, const format::Table& table, uint64_t m
 }
 
 Status HeapReader::ReadDescription(format::Description& description) const {
-  const CheckedRange bytes = tables_->mapping().bytes();
-  const uint64_t there = std::min<uint64_t>(bytes.size(), sizeof description);
-  if (there >= format::kShortestDescription) {
-    std::memcpy(&description, bytes.Array<std::byte>({}, there)->data(), there);
+  if (const auto given = tables_->mapping().bytes().Array<format::Description>({}, 1)) {
+    description = given->front();
   }
   std::atomic_signal_fence(std::memory_order_seq_cst);  // all below reads the copy
   if (description.magic != format::kMagic) {
@@ -60,17 +53,6 @@ Status HeapReader::ReadDescription(format::Description& description) const {
   if (description.version != format::kVersion) {
     return {Code::kUnimplemented, "the description has format version %u, the daemon reads %u",
             description.version, format::kVersion};
-  }
-  if (const uint64_t unknown = description.required_features & ~format::kKnownFeatures) {
-    return {Code::kUnimplemented, "the heap needs features %#" PRIx64 ", which this daemon lacks",
-            unknown};
-  }
-  if (description.size < format::kShortestDescription) {
-    return {Code::kInvalidArgument, "the description's size is %u", description.size};
-  }
-  if (description.size < sizeof description) {
-    std::memset(reinterpret_cast<std::byte*>(&description) + description.size, 0,
-                sizeof description - description.size);
   }
   return {};
 }
@@ -115,7 +97,8 @@ Status HeapReader::ReadSpace(const format::Space& space, const Segments& segment
                      .data = bytes->data(),
                      .chunks = chunks,
                      .blocks = blocks,
-                     .published = published->data()});
+                     .published = published->data(),
+                     .packed_blocks = true});
   return {};
 }
 
@@ -128,7 +111,8 @@ Status HeapReader::CheckCommitted(const Segments& segments) {
     committed_bytes_ += bytes;
   }
   if (committed_bytes_ > limits_.heap_bytes) {
-    return OverLimit("the heap's committed size", committed_bytes_, "max-heap", limits_.heap_bytes);
+    return OverLimit("the heap's committed size", committed_bytes_, Refusal::kMaxHeap,
+                     limits_.heap_bytes);
   }
   for (const auto& [number, bytes] : in_segment) {
     GCO_RETURN_IF_ERROR(segments.heaps.at(number)->CheckBacked("committed chunks", bytes));
@@ -143,15 +127,16 @@ Status HeapReader::ReadExchange(const format::Description& description,
     return {Code::kInvalidArgument, "the header and the list do not fit in the exchange segment"};
   }
   list_ = list->first(std::min(list->size(), kMostItemsInPart));
-  changes_.reset();
-  if (Raw(description.changes) == 0) return {};
   uint64_t chunks = 0;
   for (const SpaceImage& image : spaces_) {
     chunks += DivideRoundingUp(CommittedBytes(image), format::kChunkSize);
   }
-  changes_ = exchange.Array<format::ChunkSheets>(description.changes, chunks);
-  if (changes_) return {};
-  return {Code::kInvalidArgument, "the list of changes does not fit in the exchange segment"};
+  const auto changes = exchange.Array<format::ChunkSheets>(description.changes, chunks);
+  if (!changes || Raw(description.changes) < sizeof(format::ExchangeHeader)) {
+    return {Code::kInvalidArgument, "the list of changes does not fit in the exchange segment"};
+  }
+  changes_ = *changes;
+  return {};
 }
 
 Status HeapReader::Read(const Segments& segments, const Model& compiled) {
@@ -166,14 +151,13 @@ Status HeapReader::Read(const Segments& segments, const Model& compiled) {
             .model_revision = description.model_revision,
             .census = description.census,
             .model_lineage = description.model_lineage,
-            .concurrent = (description.required_features & format::kConcurrent) != 0};
+            .concurrent = description.concurrent != 0};
   if (compiled.NeedsTypes(description.model_revision)) GCO_RETURN_IF_ERROR(ReadTypes(description));
   GCO_RETURN_IF_ERROR(Copy("ranges", description.ranges, format::kMaxRanges, ranges_));
   GCO_RETURN_IF_ERROR(Copy("spaces", description.spaces, format::kMaxSpaces, descriptions_));
   spaces_.clear();
   for (size_t i = 0; i < descriptions_.size(); ++i) {
     GCO_RETURN_IF_ERROR(InEntry("space", i, ReadSpace(descriptions_[i], segments, chunks_[i])));
-    spaces_[i].packed_blocks = (description.required_features & format::kPackedBlocks) != 0;
   }
   image_.spaces = spaces_;
   image_.ranges = ranges_;

@@ -3,23 +3,13 @@
 #pragma once
 
 #include <array>
-#include <map>
 #include <vector>
 
 #include "daemon/config/options.h"
-#include "daemon/tenant/tenant_segment.h"
+#include "daemon/tenant/attached_segments.h"
 #include "kernels/model/model.h"
 
 namespace gcoffload::daemon {
-
-struct Segments {
-  std::map<uint32_t, std::shared_ptr<TenantSegment>> heaps;
-  std::shared_ptr<TenantSegment> tables;
-  std::shared_ptr<TenantSegment> exchange;
-
-  // The exchange segment's, or null.
-  format::ExchangeHeader* header() const;
-};
 
 class HeapReader {
  public:
@@ -32,8 +22,7 @@ class HeapReader {
   uint64_t committed_bytes() const { return committed_bytes_; }
   std::span<SpaceImage> spaces() { return spaces_; }
   std::span<format::Item> list() const { return list_; }
-  // Nothing if the tenant reads all of the published marks after each closure.
-  std::optional<std::span<format::ChunkSheets>> changes() const { return changes_; }
+  std::span<format::ChunkSheets> changes() const { return changes_; }
 
   // An array of the tables segment, which may change while it is read.
   template <typename Entry>
@@ -70,7 +59,7 @@ class HeapReader {
   PageVector<format::Space> descriptions_;
   PageVector<format::Range> ranges_;
   std::span<format::Item> list_;
-  std::optional<std::span<format::ChunkSheets>> changes_;
+  std::span<format::ChunkSheets> changes_;
 };
 
 }  // namespace gcoffload::daemon

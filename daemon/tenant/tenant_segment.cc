@@ -89,9 +89,10 @@ Status TenantSegment::Map(Mapping::Access access, uint64_t mapped_limit) {
             writable ? "reading and writing" : "reading only"};
   }
   if (size > mapped_limit - std::min<uint64_t>(*mapped_, mapped_limit)) {
-    return {Code::kResourceExhausted,
-            "a segment of %" PRIu64 " bytes puts this user over max-mapped, %" PRIu64, size,
-            mapped_limit};
+    return Status(Code::kResourceExhausted,
+                  "a segment of %" PRIu64 " bytes puts this user over max-mapped, %" PRIu64, size,
+                  mapped_limit)
+        .For(Refusal::kMaxMapped);
   }
   GCO_RETURN_IF_ERROR(Mapping::Create(descriptor_.get(), size, access, mapping_));
   *mapped_ += size;

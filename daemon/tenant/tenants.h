@@ -1,11 +1,9 @@
-// All tenants: who may join, who may begin a cycle, and what becomes of those that leave.
+// All tenants: who may join, and what becomes of those that leave.
 #pragma once
 
 #include <thread>
 
 #include "daemon/engines.h"
-#include "daemon/telemetry/history.h"
-#include "daemon/telemetry/metrics.h"
 #include "daemon/telemetry/refusals.h"
 #include "daemon/tenant/tenant.h"
 
@@ -14,15 +12,15 @@ namespace gcoffload::daemon {
 Applicant ApplicantFor(const Tenant& tenant);
 
 // Thread-safe.
-class Tenants final : private Host {
+class Tenants {
  public:
-  Tenants(const Limits& limits, Engines& engines, History& history, Metrics& metrics,
-          Refusals& refusals);
-  ~Tenants();
+  Tenants(const Limits& limits, Admission& admission, Engines& engines, History& history,
+          Metrics& metrics, Refusals& refusals);
 
   // Fills in the id and the token.
   Status Add(Identity identity, Descriptor connection, std::shared_ptr<Tenant>& added);
-  void Remove(std::shared_ptr<Tenant> tenant);
+  // It is destroyed on another thread, once the last holder has let go.
+  void Remove(const std::shared_ptr<Tenant>& tenant);
   Status Detach(const std::shared_ptr<Tenant>& tenant, uint32_t segment);
 
   // A token is good only from the user that it was given to.
@@ -34,11 +32,8 @@ class Tenants final : private Host {
   // Counts a failed call, if the daemon refused it.
   void NoteFailure(Tenant& tenant, Phase phase, const Status& failure);
 
-  void SetDraining(bool draining);
   // Waits for the open cycles, then evicts those that are left and returns their number.
   uint32_t FinishCycles(Deadline deadline);
-  // Starts draining if no cycle is open.
-  bool DrainIfIdle();
 
   v1::DaemonStatus status() const;
 
@@ -49,17 +44,11 @@ class Tenants final : private Host {
     Status reason;
   };
 
-  Status OpenCycle() override;
-  void CloseCycle(std::optional<v1::CycleRecord> record) override;
-  void CountFallbacks(const char* reason, uint64_t cycles) override;
-  void CleanUpLater(std::function<void()> chore) override;
-
-  bool IsIdle() const;
-  void Supervise();
-  // Unmapping a large heap takes long enough to stall other tenants, so a thread does only that.
-  void CleanUp();
+  void Destroy(const Tenant* tenant);
+  void Supervise(const std::stop_token& stop) const;
 
   const Limits& limits_;
+  Admission& admission_;
   Engines& engines_;
   History& history_;
   Metrics& metrics_;
@@ -73,15 +62,9 @@ class Tenants final : private Host {
   std::map<uid_t, std::weak_ptr<MappedBytes>> mapped_;
   std::deque<Ending> endings_;
   uint64_t last_id_ = 0;
-  uint32_t open_cycles_ = 0;
-  bool draining_ = false;
-  bool stopping_ = false;
-  std::deque<std::function<void()>> chores_;
-  std::condition_variable cycle_opened_;
-  std::condition_variable cycle_closed_;
-  std::condition_variable chore_added_;
-  std::thread supervisor_;
-  std::thread cleaner_;
+
+  Cleaner cleaner_;
+  std::jthread supervisor_;  // ends first, as it may be a tenant's last holder
 };
 
 }  // namespace gcoffload::daemon

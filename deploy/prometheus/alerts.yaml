@@ -8,7 +8,8 @@ groups:
         annotations:
           summary: VMs on {{ $labels.instance }} are marking by themselves. Run gcoffload doctor.
       - alert: GcoffloadFallbacks
-        expr: rate(gcoffload_fallbacks_total{reason!~"requested|small_heap|not_shared"}[10m]) > 0.05
+        # Not the reasons that are a VM's own choice, such as small_heap and backed_off.
+        expr: rate(gcoffload_fallbacks_total{reason=~"no_daemon|daemon_.*|version|refused|stalled|deadline|denied|no_shared_memory|.*_limit"}[10m]) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:

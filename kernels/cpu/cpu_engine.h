@@ -16,7 +16,7 @@ class CpuEngine final : public Engine {
   static constexpr char kThreadName[] = "cpu-engine";
 
   // From 1 to kMaxWorkers.
-  explicit CpuEngine(uint32_t workers) : gang_(workers) {
+  explicit CpuEngine(uint32_t workers) : gang_(workers, {}, &crowding_) {
     for (uint32_t worker = 0; worker < workers; ++worker) {
       threads_.emplace_back([this, worker] { gang_.Serve(worker); });
       pthread_setname_np(threads_.back().native_handle(), kThreadName);
@@ -30,6 +30,7 @@ class CpuEngine final : public Engine {
   uint32_t workers() const { return gang_.workers(); }
 
  private:
+  HostCrowding crowding_;
   Gang gang_;
   std::vector<std::jthread> threads_;
 };

@@ -40,6 +40,7 @@ Status CpuTracer::TraceUntil(Job& job, Phase phase, size_t width) {
   outcome_ = {};
   job.published = false;
   LimitWorkers(job.most_workers);
+  SetUrgency(job.in_background, job.due, job.forecast);
   GCO_RETURN_IF_ERROR(Mark(phase));
   if (job.frontier.empty() && HasPublishedMarks(job.model.spaces())) Publish();
   return {};
@@ -161,17 +162,18 @@ int64_t CpuTracer::ChangesToName() const {
   return static_cast<int64_t>(bitmap_bytes_ / kBitmapBytesForObject / gang_.workers());
 }
 
-void CpuTracer::WorkUntilDone(uint32_t worker, WorkerState& state, const Gang::Turn& turn) {
-  while (!finished()) {
+void CpuTracer::WorkUntilDone(uint32_t worker, WorkerState& state, Gang::Turn turn) {
+  for (Clock::time_point before = turn.start; !finished();) {
     if (state.work.empty() && !FindWork(worker, state)) return;
     MarkBurst({*job_, windows_, workers() == 1 || Alone(), waypoints_}, state);
     // Depth first, even a tree stays narrow; going on from the oldest entry lets it widen.
     if (width_ != SIZE_MAX) std::ranges::reverse(state.work.objects);
 
     const Clock::time_point now = Clock::now();
+    if (job_->forecast != nullptr) job_->forecast->NoteWork(now - std::exchange(before, now));
     if (const Status status = CheckUp(state, now); !status.ok()) return Stop(status, state.fault);
     if (state.work.size() >= width_) return Stop({});
-    const bool yields = gang_.ShouldYield(turn, now);
+    const bool yields = gang_.ShouldYield(*this, turn, now);
     if (yields) {
       Shelve(state, true);
     } else if (gang_.HasIdleWorker(*this) && WorthSharing(state.work) &&

@@ -36,7 +36,7 @@ class CpuTracer final : public Tracer, private Gang::Task {
   bool Equip(WorkerState& state);
   int64_t ChangesToName() const;
   uint32_t workers() const { return std::min(gang_.workers(), job_->most_workers); }
-  void WorkUntilDone(uint32_t worker, WorkerState& state, const Gang::Turn& turn);
+  void WorkUntilDone(uint32_t worker, WorkerState& state, Gang::Turn turn);
   bool FindWork(uint32_t worker, WorkerState& state);
   bool TakeRoots(WorkerState& state);
   bool Steal(uint32_t worker, WorkerState& state);

@@ -1,10 +1,15 @@
 // Shares a fixed number of workers between tasks.
 //
-// Tasks take turns. A new one goes to the front of the line and makes the busy workers look up, so
-// a small closure never waits for a large one to end; after that, a worker moves on when its slice
-// is over and another task has work that nobody is doing. The gang's lock is taken only to come to
-// a task, to leave it, and to wake a sleeper: a worker that runs dry waits for more inside its
-// task. Workers may come late or one after another, as threads that a VM lends do.
+// Pauses go before all. Next are the tasks in the background whose deadlines leave no room, the
+// earliest due first. The rest take turns, but of those that have a deadline only the earliest due
+// does, and any that has not had its first slice. Those are also patient: while the host is
+// crowded, no worker stays at them.
+//
+// A new task goes to the front of the line and makes the busy workers look up, so a small closure
+// never waits for a large one of its rank to end; after that, a worker looks up when its slice is
+// over. The gang's lock is taken only to come to a task, to leave it, and to wake a sleeper: a
+// worker that runs dry waits for more inside its task. Workers may come late or one after another,
+// as threads that a VM lends do.
 #pragma once
 
 #include <atomic>
@@ -12,6 +17,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "kernels/cpu/crowding.h"
 #include "kernels/cycle/job_control.h"
 
 namespace gcoffload {
@@ -31,6 +37,12 @@ class Gang {
 
     // Before it runs.
     void LimitWorkers(uint32_t most) { most_present_ = most; }
+    // The same, as in Job. Otherwise it is a pause.
+    void SetUrgency(bool in_background, Deadline due, const Forecast* forecast) {
+      in_background_ = in_background;
+      due_ = due;
+      forecast_ = in_background ? forecast : nullptr;
+    }
     uint32_t batch_size() const { return batch_size_; }
     Clock::time_point started_at() const { return started_at_; }
 
@@ -66,32 +78,43 @@ class Gang {
       return !finished() && WantsWorker(holders_.load(std::memory_order_acquire));
     }
     bool TryEnter();
+    bool CanUseWorker() const { return !full_ && WantsWorker(); }
+    bool patient() const { return patient_.load(std::memory_order_relaxed); }
+
+    bool in_background_ = false;
+    Deadline due_ = Deadline::max();
+    const Forecast* forecast_ = nullptr;  // null unless it is in the background and has a deadline
 
     // Under the gang's lock:
     uint32_t present_ = 0;  // workers inside Work, or waiting to go in again
     uint32_t most_present_ = UINT32_MAX;
     uint32_t batch_size_ = 0;  // 0 until a worker has come
     Clock::time_point started_at_;
+    Clock::duration served_{};
     std::condition_variable ended_;
 
     alignas(64) std::atomic<uint32_t> holders_ = 0;
     alignas(64) std::atomic<bool> finished_ = false;
     std::atomic<uint32_t> waiting_ = 0;  // a hint, so relaxed
     std::atomic<bool> full_ = false;     // the same: no other worker may come
+    std::atomic<bool> patient_ = false;  // the same; written under the lock
   };
 
   // A worker's stay in a task.
   struct Turn {
     Clock::time_point start;
     uint64_t arrivals;
+    Clock::time_point looked_around;
   };
 
-  // With a lender, the gang has no threads but those, and one task at a time.
-  explicit Gang(uint32_t workers, Lender lender = {}) : workers_(workers), lender_(lender) {}
+  // With a lender, the gang has no threads but those, and one task at a time. Without `crowding`,
+  // no task is patient.
+  explicit Gang(uint32_t workers, Lender lender = {}, const Crowding* crowding = nullptr)
+      : workers_(workers), lender_(lender), crowding_(crowding) {}
   uint32_t workers() const { return workers_; }
 
   // Returns once the task has finished. It starts with this many offers. While no worker is at it
-  // and other tasks advance, that counts as its progress.
+  // and other tasks advance, or the gang gives way to the host, that counts as its progress.
   void Run(Task& task, uint32_t offers, const JobControl& control);
 
   // Calls work(i) for each i below `count`, on as many workers as are free if `in_parallel`.
@@ -105,40 +128,56 @@ class Gang {
   // For workers inside a task. These are hints, so the loads are relaxed; their words change only
   // when a worker or a task comes or goes, or once in a millisecond.
   Turn BeginTurn(Clock::time_point now) const {
-    return {now, arrivals_.load(std::memory_order_relaxed)};
+    return {now, arrivals_.load(std::memory_order_relaxed), now};
   }
-  bool ShouldYield(const Turn& turn, Clock::time_point now) const;
+  bool ShouldYield(const Task& task, Turn& turn, Clock::time_point now) const;
   bool HasIdleWorker(const Task& task) const {
-    return HasSleeperFor(task) || task.waiting_.load(std::memory_order_relaxed) != 0;
+    return HasSleeperFor(task) || CanTakeWorkerFor(task) ||
+           task.waiting_.load(std::memory_order_relaxed) != 0;
   }
-  // After each piece of work. Wakes a sleeper if the task has offers.
+  // After each piece of work. If the task has offers, wakes a sleeper, or for a pause, calls a
+  // worker from the background.
   void NoteAdvance(const Task& task, Clock::time_point now);
 
  private:
   bool HasSleeper() const { return sleepers_.load(std::memory_order_relaxed) != 0; }
   bool HasSleeperFor(const Task& task) const {
-    return HasSleeper() && !task.full_.load(std::memory_order_relaxed);
+    return HasSleeper() && !task.full_.load(std::memory_order_relaxed) &&
+           !(task.patient() && giving_way_.load(std::memory_order_relaxed));
+  }
+  bool CanTakeWorkerFor(const Task& task) const {
+    return !task.in_background_ && background_workers_.load(std::memory_order_relaxed) != 0 &&
+           !task.full_.load(std::memory_order_relaxed);
   }
   void WorkOnTasks(uint32_t worker, bool until_empty);
   void StayAt(Task& task, uint32_t worker) const;
-  Task* Join();
+  Deadline LatestPressingDue(Clock::time_point now) const;
+  Task* Choose(Clock::time_point now, Deadline pressing, bool crowded);
+  // Null if there is nothing to do, or with `held_back`, nothing that cannot wait for a free core.
+  Task* Join(Clock::time_point now, bool& held_back);
   void Leave(Task& task);
-  void Sleep(std::unique_lock<std::mutex>& lock);
+  void Sleep(std::unique_lock<std::mutex>& lock, bool held_back);
 
   const uint32_t workers_;
   const Lender lender_;
+  const Crowding* const crowding_;
   std::mutex mutex_;
   std::condition_variable wake_;
   boost::intrusive::list<Task> line_;
   uint32_t started_tasks_ = 0;
+  Clock::time_point patient_work_at_;  // when a patient task last had a worker, or none was waiting
   bool dismissed_ = false;
   uint64_t news_ = 0;  // changes whenever a sleeper should look again
   // Written under the lock, and read without it too.
   alignas(64) std::atomic<uint32_t> sleepers_ = 0;
+  std::atomic<uint32_t> background_workers_ = 0;
   std::atomic<size_t> task_count_ = 0;
   std::atomic<uint64_t> arrivals_ = 0;
-  std::atomic<bool> waking_ = false;  // a sleeper has been called and is not up yet
-  uint64_t progress_ = 0;             // for JobControl::Advance
+  std::atomic<bool> waking_ = false;      // a sleeper has been called and is not up yet
+  std::atomic<bool> giving_way_ = false;  // a sleeper will soon look at the host again
+  mutable std::atomic<bool> pause_calls_ =
+      false;               // for one worker; a hint, written without the lock
+  uint64_t progress_ = 0;  // for JobControl::Advance
 };
 
 template <typename Piece>

@@ -66,6 +66,9 @@ Status Cycle::Closure(uint32_t strong, bool list_pending, PhaseTimings& timings,
   GCO_RETURN_IF_ERROR(ledger_.Open(model_.view(), strong, frontier_.roots));
   Job job{model_, ledger_, frontier_, changes_, timings, stats_, control, strong};
   job.most_workers = most_workers_;
+  job.in_background = in_background_;
+  job.due = due_;
+  job.forecast = forecast_;
   GCO_RETURN_IF_ERROR(rescanner_.AddWork(job));
   const Status status = tracer_.Trace(job);
   if (job.fault.kind != FaultKind::kNone) return ExplainFault(model_.view(), job.fault, control);

@@ -28,6 +28,11 @@ class Cycle {
   Status AddRescans(std::span<const AddressRange> written) { return rescanner_.Add(written); }
   // For every later closure.
   void LimitWorkers(uint32_t most) { most_workers_ = most; }
+  void SetUrgency(bool in_background, Deadline due, Forecast* forecast = nullptr) {
+    in_background_ = in_background;
+    due_ = due;
+    forecast_ = forecast;
+  }
 
   // Copies and then checks the roots, so they may lie in a tenant's memory.
   Status AddRoots(std::span<const format::Root> roots, const JobControl& control = {});
@@ -59,6 +64,9 @@ class Cycle {
   Frontier frontier_;
   Rescanner rescanner_;
   uint32_t most_workers_ = kMaxWorkers;
+  bool in_background_ = false;
+  Deadline due_ = Deadline::max();
+  Forecast* forecast_ = nullptr;
   PageVector<format::ChunkSheets> changed_;
   size_t most_roots_ = 0;
   CycleStats stats_;

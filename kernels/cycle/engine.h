@@ -39,6 +39,9 @@ struct Job {
   // `published` marks, and cleared by one that marks more afterwards.
   bool published = false;
   uint32_t most_workers = kMaxWorkers;  // of the CPU engine
+  bool in_background = false;           // the VM's threads are running; otherwise this is a pause
+  Deadline due = Deadline::max();       // when the VM's heap will be full, if it has said
+  Forecast* forecast = nullptr;         // given along with `due`
 };
 
 // An engine's state for one tenant, kept from cycle to cycle. One thread at a time calls it, and it

@@ -61,6 +61,21 @@ struct JobControl {
   }
 };
 
+// What is known of a cycle that has a deadline. It lasts from closure to closure.
+struct Forecast {
+  // Until then, its marking may wait for a free core.
+  Deadline patient_until = Deadline::min();
+  // Of one worker; workers count it down, past 0 if it was too low. Relaxed: it is an estimate.
+  std::atomic<Clock::rep> work_left = 0;
+
+  Clock::duration WorkLeft() const {
+    return Clock::duration(std::max<Clock::rep>(work_left.load(std::memory_order_relaxed), 0));
+  }
+  void NoteWork(Clock::duration time) {
+    work_left.fetch_sub(time.count(), std::memory_order_relaxed);
+  }
+};
+
 // Calls work(first, count) for pieces of `total` elements, and polls between them.
 template <typename Work>
 Status InPieces(size_t total, size_t piece, const JobControl& control, Work work) {

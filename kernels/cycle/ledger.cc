@@ -35,8 +35,9 @@ void Ledger::Reset(uint64_t max_items) {
 }
 
 Status Ledger::OverLimit() const {
-  return {Code::kResourceExhausted,
-          "weak and deferred items are over the max-items limit of %" PRIu64, max_items_};
+  return Status(Code::kResourceExhausted,
+                "weak and deferred items are over the max-items limit of %" PRIu64, max_items_)
+      .For(Refusal::kMaxItems);
 }
 
 Status Ledger::Restore(std::span<const Item> listed) {

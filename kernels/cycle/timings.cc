@@ -64,13 +64,7 @@ std::optional<Phase> PhaseNamed(std::string_view name) {
   return std::nullopt;
 }
 
-void PhaseTimings::Reset() {
-  for (Record& record : records_) {
-    std::fill_n(record.workers.begin(), record.worker_count, WorkerTiming{});
-    record.worker_count = 0;
-    record.wall.reset();
-  }
-}
+void PhaseTimings::Reset() { records_ = {}; }
 
 void PhaseTimings::AddWall(Phase phase, Clock::duration time) {
   At(phase).wall = At(phase).wall.value_or(Clock::duration{}) + time;
@@ -82,12 +76,14 @@ void PhaseTimings::AddWall(Phase phase, Clock::duration time) {
 }
 
 void PhaseTimings::ExpectWorkers(Phase phase, uint32_t workers) {
-  At(phase).worker_count = std::max(At(phase).worker_count, std::min(workers, kMaxWorkers));
+  for (uint32_t& count = At(phase).worker_count; count < std::min(workers, kMaxWorkers); ++count) {
+    workers_[static_cast<size_t>(phase)][count] = {};
+  }
 }
 
 void PhaseTimings::AddWorker(Phase phase, uint32_t worker, const WorkerTiming& part) {
   if (!part.ran || worker >= At(phase).worker_count) return;
-  WorkerTiming& total = At(phase).workers[worker];
+  WorkerTiming& total = workers_[static_cast<size_t>(phase)][worker];
   total.ran = true;
   total.time += part.time;
   total.objects += part.objects;

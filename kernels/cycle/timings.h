@@ -68,6 +68,8 @@ struct WorkerTiming {
 // everything else is for one thread.
 class PhaseTimings {
  public:
+  PhaseTimings() {}  // NOLINT(modernize-use-equals-default): that would fill `workers_`
+
   void Reset();
 
   void AddWall(Phase phase, Clock::duration time);
@@ -79,7 +81,7 @@ class PhaseTimings {
   // Nothing if the phase did not run. A phase that ran brings its ancestors along.
   std::optional<Clock::duration> wall(Phase phase) const { return At(phase).wall; }
   std::span<const WorkerTiming> workers(Phase phase) const {
-    return {At(phase).workers.data(), At(phase).worker_count};
+    return {workers_[static_cast<size_t>(phase)].data(), At(phase).worker_count};
   }
 
   // The innermost PhaseScope's. Any thread may ask.
@@ -95,13 +97,16 @@ class PhaseTimings {
   struct Record {
     std::optional<Clock::duration> wall;
     uint32_t worker_count = 0;
-    std::array<WorkerTiming, kMaxWorkers> workers;
   };
 
   Record& At(Phase phase) { return records_[static_cast<size_t>(phase)]; }
   const Record& At(Phase phase) const { return records_[static_cast<size_t>(phase)]; }
 
   std::array<Record, std::size(kPhases)> records_;
+  // Only the first `worker_count` of each are made, so that an idle owner touches no page of this.
+  union {
+    std::array<std::array<WorkerTiming, kMaxWorkers>, std::size(kPhases)> workers_;
+  };
   alignas(2) std::atomic<std::optional<Phase>> current_;  // relaxed: it is only shown
 };
 

@@ -166,7 +166,7 @@ Status CheckRoots(std::span<const format::Root> roots, size_t encoding_count, si
 
 Status InEntry(const char* table, size_t index, const Status& status) {
   if (status.ok()) return {};
-  return {status.code(), "%s %zu: %s", table, index, status.message()};
+  return Status(status.code(), "%s %zu: %s", table, index, status.message()).For(status.refusal());
 }
 
 }  // namespace gcoffload

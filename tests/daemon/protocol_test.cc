@@ -1,9 +1,14 @@
 // Tenants that misbehave, on each engine. After each test a neighbour must still be served.
 #include <gmock/gmock.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
+#include <list>
 #include <random>
 #include <thread>
 
@@ -30,8 +35,8 @@ Deadline Soon() { return Clock::now() + std::chrono::minutes(1); }
 
 class Protocol : public testing::TestWithParam<std::string> {
  protected:
-  void Start(std::vector<std::string> flags = {}) {
-    flags.insert(flags.end(), {"--engine", GetParam(), "--threads", "2"});
+  void Start(std::vector<std::string> flags = {}, const char* threads = "2") {
+    flags.insert(flags.end(), {"--engine", GetParam(), "--threads", threads});
     daemon_.emplace(flags, GetParam() == "cpu" ? Program("gcoffloadd") : EmulatedDaemon());
     neighbour_.emplace(dir(), kNodes);
   }
@@ -87,13 +92,11 @@ TEST_P(Protocol, ACallOutOfOrderChangesNothing) {
   EXPECT_TRUE(tenant.Release().ok());
 }
 
-TEST_P(Protocol, WrongTokensVersionsAndFeaturesAreRefused) {
+TEST_P(Protocol, WrongTokensAndVersionsAreRefused) {
   Start();
   WireTenant tenant(dir(), 10);
-  tenant.description().required_features = 0x4000;
-  EXPECT_THAT(tenant.Prepare(), Fails(grpc::UNIMPLEMENTED, "features 0x4000"));
-  tenant.description().version = 2;
-  EXPECT_THAT(tenant.Prepare(), Fails(grpc::UNIMPLEMENTED, "version 2, the daemon reads 1"));
+  tenant.description().version = 1;
+  EXPECT_THAT(tenant.Prepare(), Fails(grpc::UNIMPLEMENTED, "version 1, the daemon reads 2"));
   tenant.token[0] ^= 1;
   EXPECT_THAT(tenant.Prepare(), Fails(grpc::UNAUTHENTICATED, "token"));
 
@@ -106,40 +109,79 @@ TEST_P(Protocol, WrongTokensVersionsAndFeaturesAreRefused) {
     recv(socket.get(), &reply, sizeof reply, 0);
     return std::string(reply.message);
   };
-  EXPECT_EQ(reply_to(hand_over::Request{format::kMagic, hand_over::Operation::kHello, 2, 3}),
-            "the client writes format versions 2 to 3, the daemon reads 1");
+  const uint32_t hello_of_0_1_0[24] = {0x464f4347, 0x31444c46, 1, 1, 1};
+  EXPECT_EQ(reply_to(hello_of_0_1_0),
+            "the VM's library is gcoffload 0.1.0 and the daemon is " GCOFFLOAD_VERSION
+            "; they must be the same");
+  EXPECT_EQ(reply_to(hand_over::Request{format::kMagic, hand_over::Operation::kHello,
+                                        hand_over::kRelease, 3}),
+            "the client writes format version 3, the daemon reads 2");
+  EXPECT_THAT(daemon_->process().err(), HasSubstr("so far for version"));
   EXPECT_THAT(reply_to("GET / HTTP/1.0"), HasSubstr("is not gcoffload's"));
   EXPECT_THAT(Refusals(), ElementsAre(Pair("invalid", 1), Pair("version", 3)));
+}
+
+TEST_P(Protocol, ADescriptionNeedsRoomForItsChanges) {
+  Start();
+  WireTenant tenant(dir(), 10);
+  for (const uint64_t offset : {uint64_t{0}, tenant.exchange.mapping.bytes().size()}) {
+    tenant.description().changes = SegmentOffset{offset};
+    EXPECT_THAT(tenant.Prepare(), Fails(grpc::INVALID_ARGUMENT, "list of changes"));
+  }
+}
+
+TEST_P(Protocol, ACycleThatWouldBeLateIsRefusedAtPrepare) {
+  Start({}, /*threads=*/"1");
+  std::list<WireTenant> tenants;
+  const auto prepare = [&](uint32_t within_hours, uint32_t expected_hours) {
+    constexpr uint32_t kHour = 3'600'000;
+    WireTenant& tenant = tenants.emplace_back(dir(), 10);
+    tenant.description().concurrent = 1;
+    tenant.due.emplace().set_within_ms(within_hours * kHour);
+    tenant.due->set_expected_ms(expected_hours * kHour);
+    return tenant.Prepare();
+  };
+  EXPECT_THAT(prepare(2, 3), Fails(grpc::UNAVAILABLE, "behind 0 ms of other work"));
+  EXPECT_TRUE(prepare(10, 6).ok());
+  WireTenant& large = tenants.back();
+  EXPECT_THAT(prepare(11, 6), Fails(grpc::UNAVAILABLE, "behind 21600000 ms of other work"));
+  EXPECT_THAT(prepare(6, 5), Fails(grpc::UNAVAILABLE, "make an open one late"));
+  EXPECT_TRUE(prepare(2, 1).ok()) << "work that is due later is not ahead of it";
+  EXPECT_TRUE(prepare(11, 0).ok());
+  EXPECT_TRUE(neighbour_->Collect().ok()) << "a cycle with no deadline is never late";
+  EXPECT_TRUE(large.Release().ok());
+  EXPECT_TRUE(prepare(11, 6).ok());
+  EXPECT_THAT(Refusals(), ElementsAre(Pair("late", 3)));
 }
 
 TEST_P(Protocol, ANewDescriptionMustContinueTheCycle) {
   Start();
   v1::ClosureRequest redescribed;
   redescribed.mutable_input()->set_redescribed(true);
-  const auto after = [&](uint64_t features, const std::function<void(WireTenant&)>& change) {
+  const auto after = [&](bool concurrent, const std::function<void(WireTenant&)>& change) {
     WireTenant tenant(dir(), kNodes);
-    tenant.description().required_features = features;
+    tenant.description().concurrent = concurrent;
     EXPECT_TRUE(tenant.Prepare().ok() && tenant.PreClosure().ok() && tenant.Closure().ok());
     change(tenant);
     grpc::Status status = tenant.Closure(redescribed);
     EXPECT_TRUE(tenant.Release().ok());
     return status;
   };
-  EXPECT_TRUE(after(format::kConcurrent, [](WireTenant&) {}).ok());
-  EXPECT_THAT(after(0, [](WireTenant&) {}),
+  EXPECT_TRUE(after(true, [](WireTenant&) {}).ok());
+  EXPECT_THAT(after(false, [](WireTenant&) {}),
               Fails(grpc::INVALID_ARGUMENT, "only a concurrent cycle"));
   for (const auto change : {+[](WireTenant& tenant) { tenant.space().granule_shift = 4; },
                             +[](WireTenant& tenant) { tenant.space().chunks.count = 0; },
                             +[](WireTenant& tenant) { tenant.space().base = VmAddress{1 << 30}; },
                             +[](WireTenant& tenant) { tenant.description().spaces.count = 0; }}) {
-    EXPECT_THAT(after(format::kConcurrent, change), Fails(grpc::INVALID_ARGUMENT, "same spaces"));
+    EXPECT_THAT(after(true, change), Fails(grpc::INVALID_ARGUMENT, "same spaces"));
   }
 }
 
 TEST_P(Protocol, RangesToPresetOrRescanMayBeAnything) {
   Start();
   WireTenant tenant(dir(), kNodes);
-  tenant.description().required_features = format::kConcurrent;
+  tenant.description().concurrent = 1;
   constexpr uint64_t kTable = 768;
   const AddressRange ranges[] = {{VmAddress{UINT64_MAX}, UINT64_MAX},
                                  {VmAddress::kNull, UINT64_MAX},
@@ -160,7 +202,7 @@ TEST_P(Protocol, RangesToPresetOrRescanMayBeAnything) {
 TEST_P(Protocol, RescansAreBoundedByMaxItems) {
   Start({"--max-items", "3"});
   WireTenant tenant(dir(), kNodes);
-  tenant.description().required_features = format::kConcurrent;
+  tenant.description().concurrent = 1;
   v1::ClosureRequest request;
   request.mutable_rescans()->set_count(3);
   ASSERT_TRUE(tenant.Prepare().ok() && tenant.PreClosure().ok() && tenant.Closure(request).ok());

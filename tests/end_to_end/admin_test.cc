@@ -62,6 +62,77 @@ TEST_F(Admin, ShowsWhatATenantDidWithItsNameAsPlainText) {
   EXPECT_THAT(Ask({"trace"}).dump(), AllOf(HasSubstr("\"worker "), HasSubstr("\"cycle 3\"")));
 }
 
+v1::AccountRequest AccountOf(const std::vector<std::string>& reasons) {
+  v1::AccountRequest account;
+  for (const std::string& reason : reasons) {
+    v1::FallbackCount& count = *account.add_fallbacks();
+    count.set_reason(reason);
+    count.set_cycles(2);
+  }
+  return account;
+}
+
+TEST_F(Admin, ShowsATenantsOwnCyclesWhyAndWhatItSaved) {
+  v1::AccountRequest account = AccountOf({"backed_off", "Not\"a label", "backed_off"});
+  account.set_detail("slower\n\xff");
+  account.set_saved_cpu_ns(-1'500'000'000);
+  ASSERT_TRUE(tenant_.Account(account).ok());
+  for (const json& tenant :
+       {Ask({"tenants"})["tenants"][0], Ask({"top", "--count", "1"})["tenants"][0]}) {
+    EXPECT_EQ(tenant["fallbacks"], json({{"backed_off", 4}, {"other", 2}}));
+    EXPECT_EQ(tenant["detail"], "slower\\x0a\\xff");
+    EXPECT_EQ(tenant["saved_cpu_ms"], -1500);
+  }
+  for (const std::string& text : {Run({"tenants"}).out, Run({"top", "--count", "1"}).out}) {
+    EXPECT_THAT(text, AllOf(HasSubstr("-1.5s"), HasSubstr("backed_off=4 other=2"),
+                            HasSubstr("Tenant 1 says: slower\\x0a\\xff\n")));
+  }
+  EXPECT_THAT(HttpGet(metrics_ + "/metrics").out,
+              AllOf(HasSubstr("gcoffload_fallbacks_total{reason=\"backed_off\"} 4\n"),
+                    HasSubstr("gcoffload_saved_cpu_seconds -1.5\n")));
+  tenant_.token[0] ^= 1;
+  EXPECT_EQ(tenant_.Account(account).error_code(), grpc::UNAUTHENTICATED);
+}
+
+TEST_F(Admin, TenantsCannotMakeLabelsWithoutEnd) {
+  for (const std::string prefix : {"a", "b", "c"}) {
+    std::vector<std::string> reasons(100);
+    for (size_t i = 0; i < reasons.size(); ++i) reasons[i] = prefix + std::to_string(i);
+    WireTenant tenant(daemon_.socket_dir(), 10);
+    ASSERT_TRUE(tenant.Account(AccountOf(reasons)).ok());
+    const json fallbacks = Ask({"tenants"})["tenants"].back()["fallbacks"];
+    EXPECT_EQ(fallbacks.size(), 64 + 1);
+    EXPECT_EQ(fallbacks["other"], 2 * (100 - 64));
+  }
+  std::istringstream metrics(HttpGet(metrics_ + "/metrics").out);
+  int labels = 0;
+  for (std::string line; std::getline(metrics, line);)
+    labels += line.starts_with("gcoffload_fallbacks_total") ? 1 : 0;
+  EXPECT_EQ(labels, 128);
+}
+
+TEST_F(Admin, AConcurrentCycleIsNeverCalledAPause) {
+  const json before = Ask({"tenants"})["tenants"][0];
+  tenant_.description().concurrent = 1;
+  ASSERT_TRUE(tenant_.Prepare().ok());
+  EXPECT_THAT(Run({"top", "--count", "1"}).out,
+              AllOf(HasSubstr(" concurrent "), testing::Not(HasSubstr("pausing"))));
+  ASSERT_TRUE(tenant_.PreClosure().ok() && tenant_.Closure().ok() && tenant_.Release().ok());
+  const json after = Ask({"tenants"})["tenants"][0];
+  EXPECT_EQ(after["cycles"], 4);
+  EXPECT_EQ(after["concurrent_cycles"], 1);
+  EXPECT_EQ(after["pause"], before["pause"]);
+  EXPECT_EQ(after["paused_ns"], before["paused_ns"]);
+  const json cycles = Ask({"history"})["cycles"];
+  EXPECT_EQ(cycles[0]["pause_ns"], cycles[0]["wall_ns"]);
+  EXPECT_EQ(cycles[1]["pause_ns"], 0);
+  EXPECT_EQ(cycles[1]["wall_ns"], after["concurrent"]["max_ns"]);
+  EXPECT_THAT(Run({"history"}).out, testing::ContainsRegex(" pause .*\n.* concurrent "));
+  EXPECT_THAT(HttpGet(metrics_ + "/metrics").out,
+              AllOf(HasSubstr("gcoffload_pause_seconds_count{engine=\"cpu\"} 3\n"),
+                    HasSubstr("gcoffload_concurrent_cycle_seconds_count{engine=\"cpu\"} 1\n")));
+}
+
 TEST_F(Admin, StreamsCyclesAsTheyEnd) {
   Process follower({Program("gcoffload"), "history", "--follow", "--json"},
                    {daemon_.environment()});
@@ -123,11 +194,11 @@ TEST_F(Admin, ARefusedCycleIsCountedOnceThoughItsVmTellsOfItLater) {
   EXPECT_EQ(Run({"drain"}).status, 0);
   EXPECT_FALSE(tenant_.Prepare().ok());
   EXPECT_FALSE(tenant_.Prepare().ok());
-  EXPECT_EQ(Ask({"tenants"})["tenants"][0]["fallbacks"][0]["cycles"], 2);
+  EXPECT_EQ(Ask({"tenants"})["tenants"][0]["fallbacks"]["refused"], 2);
   EXPECT_EQ(Run({"resume"}).status, 0);
   tenant_.fallbacks = {{"refused", 5}};
   ASSERT_TRUE(tenant_.Collect().ok());
-  EXPECT_EQ(Ask({"tenants"})["tenants"][0]["fallbacks"][0]["cycles"], 5);
+  EXPECT_EQ(Ask({"tenants"})["tenants"][0]["fallbacks"]["refused"], 5);
   EXPECT_THAT(HttpGet(metrics_ + "/metrics").out, HasSubstr("{reason=\"refused\"} 5\n"));
 }
 
@@ -175,7 +246,7 @@ TEST_F(Admin, MetricsPassPromtool) {
   EXPECT_THAT(metrics, HasSubstr("gcoffload_tenants 1"));
   EXPECT_THAT(metrics, HasSubstr("gcoffload_refusals_total{reason=\"version\"} 0"));
   EXPECT_THAT(metrics, HasSubstr("gcoffload_build_info{version=\"" GCOFFLOAD_VERSION
-                                 "\",format_version=\"1\"} 1"));
+                                 "\",format_version=\"2\"} 1"));
   const Outcome checked = RunProgram({"promtool", "check", "metrics"}, {}, metrics);
   EXPECT_EQ(checked.status, 0) << checked.err;
   EXPECT_THAT(HttpGet(metrics_ + "/metric").err, HasSubstr("404"));

@@ -24,44 +24,26 @@ in_root() { dpkg --root="$root" --log=/dev/null --force-script-chrootless --forc
 enabled() { [[ -L $link ]]; }
 disabled() { [[ ! -L $link ]]; }
 
-build 1 # like the first release, it leaves deb-systemd-helper no record
-build 2 "$deploy"/debian/p*
+build 1 "$deploy"/debian/p*
 mkdir -p "$root"/{var/lib/dpkg,run/gcoffload}
 
-in_root --install 2.deb
+in_root --install 1.deb
 enabled
 grep '^gcoffload-admin:.*:gcoffload$' "$root/etc/group"
 in_root --remove gcoffload
-in_root --install 2.deb
+in_root --install 1.deb
 enabled
 
 rm "$link" # as systemctl disable does
-in_root --install 2.deb
+in_root --install 1.deb
 disabled
 in_root --remove gcoffload
-in_root --install 2.deb
+in_root --install 1.deb
 disabled
 
 in_root --purge gcoffload
 [[ ! -e $root/etc/gcoffload && ! -e $root/run/gcoffload ]]
-in_root --install 2.deb
+in_root --install 1.deb
 enabled
 in_root --purge gcoffload
 disabled
-
-in_root --install 1.deb
-in_root --install 2.deb
-disabled
-in_root --purge gcoffload
-
-in_root --install 1.deb
-systemctl --root="$root" enable gcoffloadd.service
-in_root --install 2.deb
-enabled
-in_root --purge gcoffload
-disabled
-
-in_root --install 1.deb
-in_root --remove gcoffload
-in_root --install 2.deb
-enabled

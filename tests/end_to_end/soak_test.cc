@@ -53,7 +53,9 @@ struct Holdings {
     };
     descriptors = entries("/fd");
     threads = entries("/task");
-    has_segments = ReadFile(proc + "/maps").find("/dev/shm") != std::string::npos;
+    const std::string maps = ReadFile(proc + "/maps");
+    has_segments =
+        maps.find("/dev/shm") != std::string::npos || maps.find("/memfd:") != std::string::npos;
     const std::string status = ReadFile(proc + "/status");
     private_kib = std::stol(status.substr(status.find("RssAnon:") + 8));
   }

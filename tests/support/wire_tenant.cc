@@ -45,7 +45,9 @@ WireTenant::WireTenant(const std::string& socket_dir, uint64_t nodes, const char
   const uint64_t chunks = size / format::kChunkSize;
   share(heap, size, kHeapSegment, hand_over::Role::kHeap);
   share(tables, kChunks + chunks * sizeof(format::Chunk), 1, hand_over::Role::kTables);
-  share(exchange, kMarks + size / 64, 2, hand_over::Role::kExchange);
+  mark_bytes_ = size / 64;
+  share(exchange, kMarks + mark_bytes_ + chunks * sizeof(format::ChunkSheets), 2,
+        hand_over::Role::kExchange);
 
   for (uint64_t node = 1; node < nodes; ++node)
     heap.At<VmAddress>(node * 16 - 8) = kBase + node * 16;
@@ -54,13 +56,13 @@ WireTenant::WireTenant(const std::string& socket_dir, uint64_t nodes, const char
   };
   description() = {.magic = format::kMagic,
                    .version = format::kVersion,
-                   .size = sizeof(format::Description),
                    .spaces = table(1024, 1),
                    .encodings = table(256, 1),
                    .rows = table(384, 1),
                    .runs = table(512, 1),
                    .list = SegmentOffset{64},
-                   .list_capacity = 100};
+                   .list_capacity = 100,
+                   .changes = SegmentOffset{kMarks + mark_bytes_}};
   tables.At<format::Encoding>(256) = {.width = 8};
   tables.At<format::Row>(384) = {.run_count = 1};
   tables.At<format::Run>(512) = {.count = {.addend = 1}, .pattern = 1, .offset = 8, .stride = 8};
@@ -78,7 +80,7 @@ WireTenant::WireTenant(const std::string& socket_dir, uint64_t nodes, const char
 
 uint64_t WireTenant::CountMarks() const {
   uint64_t count = 0;
-  for (uint64_t at = kMarks; at < exchange.mapping.bytes().size(); at += 8) {
+  for (uint64_t at = kMarks; at < kMarks + mark_bytes_; at += 8) {
     count += std::popcount(exchange.At<uint64_t>(at));
   }
   return count;
@@ -94,7 +96,11 @@ grpc::Status WireTenant::Send(grpc::Status (Stub::*method)(grpc::ClientContext*,
 }
 
 grpc::Status WireTenant::Prepare() {
+  // Closures write only the sheets that they change, so this keeps the rest from being stale.
+  fallocate(exchange.segment.writable.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, kMarks,
+            static_cast<off_t>(mark_bytes_));
   v1::PrepareRequest request;
+  if (due) *request.mutable_due() = *due;
   request.set_epoch(++epoch_);
   for (const auto& [reason, cycles] : fallbacks) {
     v1::FallbackCount& count = *request.add_fallbacks();
@@ -122,6 +128,10 @@ grpc::Status WireTenant::Release() {
   grpc::Status status = Send(&Stub::Release, {}, &response);
   report = response.report();
   return status;
+}
+
+grpc::Status WireTenant::Account(const v1::AccountRequest& request) {
+  return Send(&Stub::Account, request);
 }
 
 grpc::Status WireTenant::Collect() {

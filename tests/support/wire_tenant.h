@@ -50,7 +50,8 @@ class WireTenant {
   grpc::Status Closure(const v1::ClosureRequest& request = {});
   grpc::Status PostClosure();
   grpc::Status Release();
-  // All five, up to the first that fails.
+  grpc::Status Account(const v1::AccountRequest& request);
+  // The five of a cycle, up to the first that fails.
   grpc::Status Collect();
 
   hand_over::Client connection;
@@ -60,6 +61,7 @@ class WireTenant {
   Shared exchange;
   v1::CycleReport report;
   std::map<std::string, uint64_t> fallbacks;  // to tell at each Prepare
+  std::optional<v1::Due> due;                 // the same
 
  private:
   template <typename Request, typename Response>
@@ -68,6 +70,7 @@ class WireTenant {
                     std::type_identity_t<Request> request, Response* response = nullptr);
 
   std::unique_ptr<v1::Collector::Stub> stub_;
+  uint64_t mark_bytes_;
   uint64_t epoch_ = 0;
 };
 

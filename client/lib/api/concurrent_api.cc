@@ -5,6 +5,13 @@
 using namespace gcoffload;
 using namespace gcoffload::client;
 
+gco_status gco_cycle_due(gco_heap* heap, uint32_t within_ms, uint32_t expected_ms) {
+  GCO_TRY(NotNull(__func__, {heap}));
+  GCO_TRY(heap->collection.CheckBetweenCycles(__func__));
+  heap->collection.SetDue({Clock::now() + std::chrono::milliseconds(within_ms), expected_ms});
+  return GCO_OK;
+}
+
 gco_status gco_closure_start(gco_heap* heap, uint32_t strong) {
   GCO_TRY(NotNull(__func__, {heap}));
   return Result(heap->collection.StartClosure(strong));

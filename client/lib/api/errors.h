@@ -36,22 +36,14 @@ Status ReadStruct(const char* name, const Struct* given, Struct& copy) {
   return {};
 }
 
-// The size with which a struct was first released, which its callers may still pass.
-template <typename Struct>
-inline constexpr size_t kFirstSize = sizeof(Struct);
-template <>
-inline constexpr size_t kFirstSize<gco_space_info> = offsetof(gco_space_info, bounds);
-template <>
-inline constexpr size_t kFirstSize<gco_report> = offsetof(gco_report, slow_objects);
-
 template <typename Struct>
 Status WriteStruct(const char* name, Struct value, Struct* given) {
-  if (given == nullptr || given->struct_size < kFirstSize<Struct>) {
-    return CheckStructSize(name, given, kFirstSize<Struct>);
+  if (given == nullptr || given->struct_size < sizeof value) {
+    return CheckStructSize(name, given, sizeof value);
   }
   value.struct_size = given->struct_size;
   std::memset(given, 0, value.struct_size);
-  std::memcpy(given, &value, std::min<size_t>(value.struct_size, sizeof value));
+  std::memcpy(given, &value, sizeof value);
   return {};
 }
 

@@ -1,4 +1,4 @@
-// gcoffload.h: creating a heap, and fork().
+// gcoffload.h: creating a heap, its account, and fork().
 #include <cerrno>
 
 #include "client/lib/api/errors.h"
@@ -58,6 +58,15 @@ gco_status gco_heap_maintain(gco_heap* heap) try {
 } catch (const std::bad_alloc&) {
   heap->AbandonSession(GCO_FALLBACK_NO_DAEMON, OutOfMemory("a connection"));
   return Result(OutOfMemory("a connection"));
+}
+
+gco_status gco_heap_account(gco_heap* heap, const gco_account* account) {
+  GCO_TRY(NotNull(__func__, {heap}));
+  GCO_TRY(heap->collection.CheckBetweenCycles(__func__));
+  gco_account copy;
+  GCO_TRY(ReadStruct("gco_account", account, copy));
+  GCO_TRY(heap->account().Add(copy));
+  return Result(heap->TellAccount());
 }
 
 gco_status gco_heap_unshare(gco_heap* heap) {

@@ -65,6 +65,8 @@ Status Collection::Prepare(uint32_t flags) {
   GCO_RETURN_IF_ERROR(
       CheckKnownFlags(flags, GCO_CYCLE_KEEP_MARKS | GCO_CYCLE_LOCAL | GCO_CYCLE_CONCURRENT));
   concurrent_ = (flags & GCO_CYCLE_CONCURRENT) != 0;
+  due_ = concurrent_ ? next_due_ : std::nullopt;
+  next_due_.reset();
   cancelled_.store(false, std::memory_order_relaxed);
   start_ = Clock::now();
   timings_.Reset();
@@ -131,12 +133,12 @@ Status Collection::BeginRemotely(gco_fallback& fallback) {
   const gco_heap_options& options = heap_.options();
   const uint64_t budget_ms =
       options.budget_ms + ((heap_.committed_bytes() >> 20) * options.budget_ms_per_gib >> 10);
-  status = session->Prepare({image_, input_.writes, report_.cycle, since, untold_fallbacks_,
-                             std::chrono::milliseconds(std::min(budget_ms, uint64_t{1} << 40))});
+  status =
+      session->Prepare({image_, input_.writes, report_.cycle, since, heap_.account(),
+                        std::chrono::milliseconds(std::min(budget_ms, uint64_t{1} << 40)), due_});
   input_.writes.Clear();
   if (status.ok()) {
     session_ = session;
-    untold_fallbacks_ = {};
   } else {
     fallback = heap_.NoteFailure(status);
   }
@@ -188,9 +190,8 @@ Status Collection::PresetRange(const gco_space& space, AddressRange range) {
   GCO_RETURN_IF_ERROR(
       Expect("gco_space_preset_range", {Stage::kPrepared, Stage::kRooted, Stage::kClosed}));
   GCO_RETURN_IF_ERROR(space.CheckInside(range.begin, range.size));
-  // Only a daemon that serves concurrent cycles is sure to know of ranges. It gets the parts that
-  // are committed now, as more may be by the time it applies them.
-  bool named = concurrent_ && session_ != nullptr;
+  // The daemon gets the parts that are committed now, as more may be by the time it applies them.
+  bool named = session_ != nullptr;
   PageVector<AddressRange>& parts = input_.preset_ranges;
   const SpaceImage image = space.image();
   GCO_RETURN_IF_ERROR(gcoffload::PresetRange(0, image, range, [&](format::ChunkSheets changed) {
@@ -376,7 +377,9 @@ Status Collection::Release() {
   }
   stage_ = Stage::kIdle;
   ++fallback_counts_[report_.fallback];
-  ++untold_fallbacks_[report_.fallback];
+  if (report_.fallback != GCO_FALLBACK_NONE) {
+    heap_.account().CountOwnCycles(gco_fallback_name(report_.fallback), 1);
+  }
   report_.pause_ns = Nanoseconds(Clock::now() - start_);
   report_.phase_count = static_cast<uint32_t>(std::ranges::count_if(
       kPhases, [&](const PhaseInfo& info) { return timings_.wall(info.phase).has_value(); }));

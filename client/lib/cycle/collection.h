@@ -39,6 +39,7 @@ class Collection {
   Status Release();
 
   // For a concurrent cycle.
+  void SetDue(Due due) { next_due_ = due; }
   Status StartClosure(uint32_t strong);
   // Nothing while it is running.
   std::optional<Status> PollClosure(gco_list* deferred);
@@ -110,6 +111,8 @@ class Collection {
   uint32_t strong_ = 0;  // of the latest closure
 
   bool concurrent_ = false;  // the cycle under way, or else the last
+  std::optional<Due> next_due_;
+  std::optional<Due> due_;
   uint64_t described_revision_ = 0;
   PageVector<AddressRange> noted_;  // for the next rescan
   bool notes_lost_ = false;
@@ -144,7 +147,6 @@ class Collection {
   char reason_[Status::kMessageSize] = "";
   char slow_reason_[Status::kMessageSize] = "";
   FallbackCounts fallback_counts_{};
-  FallbackCounts untold_fallbacks_{};
 };
 
 }  // namespace gcoffload::client

@@ -69,6 +69,7 @@ void Heap::AfterForkInChild() {
     const std::unique_lock lock(heap->memory_mutex_, std::try_to_lock);
     if (!lock) continue;  // it is half changed, and of no use to the child
     heap->DropSession(GCO_FALLBACK_NO_DAEMON, {Code::kUnavailable, "not connected since fork()"});
+    heap->account_.ForgetUntold();  // the parent tells of those
     for (const auto& space : heap->spaces_) space->DropStaged();
   }
 }
@@ -204,7 +205,16 @@ Status Heap::Maintain() {
 
 Status Heap::Connect() {
   session_.emplace(std::chrono::milliseconds(options_.stall_ms));
-  return session_->Open(socket_dir_.c_str(), name_.c_str());
+  GCO_RETURN_IF_ERROR(session_->Open(socket_dir_.c_str(), name_.c_str()));
+  return account_.given() ? session_->Tell(account_) : Status();
+}
+
+Status Heap::TellAccount() {
+  if (!session_ || session_abandoned_) return NotOffloaded(why_absent_);
+  const Status status = session_->Tell(account_);
+  if (status.ok()) return status;
+  NoteFailure(status);
+  return NotOffloaded(status);
 }
 
 // A mapping cannot be turned back into a descriptor, so the only way on is a new segment.

@@ -54,6 +54,8 @@ class Heap {
   Status Share();
 
   Status Maintain();
+  Account& account() { return account_; }
+  Status TellAccount();
 
   // The session with all spaces attached; or null, with the reason in `fallback` and `why`.
   Session* ReadySession(gco_fallback& fallback, Status& why);
@@ -83,6 +85,7 @@ class Heap {
   std::mutex memory_mutex_;
   std::atomic<bool> shared_ = true;
 
+  Account account_;
   std::optional<Session> session_;
   // The session is abandoned, but a fork() in another thread kept it from being destroyed.
   bool session_abandoned_ = false;

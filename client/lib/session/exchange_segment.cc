@@ -17,12 +17,13 @@ static_assert(Raw(ExchangeSegment::kList) + ExchangeSegment::kListCapacity * siz
 
 }  // namespace
 
-Status ExchangeSegment::Create(Segment& segment) {
-  GCO_RETURN_IF_ERROR(mapping_.Create(kSize, segment));
-  return mapping_.Populate(Raw(kList), kListCapacity * sizeof(format::Item));
-}
+Status ExchangeSegment::Create(Segment& segment) { return mapping_.Create(kSize, segment); }
 
 Status ExchangeSegment::LayOut(const HeapImage& heap) {
+  if (!has_list_) {
+    GCO_RETURN_IF_ERROR(mapping_.Populate(Raw(kList), kListCapacity * sizeof(format::Item)));
+    has_list_ = true;
+  }
   const std::span<const SpaceImage> spaces = heap.spaces;
   space_count_ = spaces.size();
   committed_chunks_ = 0;
@@ -75,17 +76,9 @@ void ExchangeSegment::SendPresets(uint32_t space_mask) const {
   }
 }
 
-bool ExchangeSegment::ReadChanges(std::optional<uint64_t> listed) {
-  changed_.Clear();
-  bool ok = true;
-  if (!listed) {
-    for (uint32_t space = 0; space < space_count_; ++space) {
-      ForEachWholeChunk(space, spaces_[space], [&](auto chunk) { ok &= changed_.Push(chunk); });
-    }
-    return ok;
-  }
-  return *listed <= committed_chunks_ &&
-         changed_.Assign({mapping_.At<format::ChunkSheets>(changes_), *listed}) &&
+bool ExchangeSegment::ReadChanges(uint64_t chunks) {
+  return chunks <= committed_chunks_ &&
+         changed_.Assign({mapping_.At<format::ChunkSheets>(changes_), chunks}) &&
          std::ranges::all_of(changed_, [&](const format::ChunkSheets& chunk) {
            return chunk.space < space_count_ && chunk.chunk < spaces_[chunk.space].chunks.size() &&
                   spaces_[chunk.space].chunks[chunk.chunk].committed != 0;

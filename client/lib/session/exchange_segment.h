@@ -20,7 +20,7 @@ class ExchangeSegment {
 
   Status Create(Segment& segment);
 
-  // Finds room for the marks of the heap's spaces.
+  // Finds room for the list, and for the marks of the heap's spaces.
   Status LayOut(const HeapImage& heap);
   // With their places here, and their chunks as they were then. Those at the end that are not
   // committed are left out, unless the cycle is concurrent: then no space may shrink.
@@ -34,9 +34,9 @@ class ExchangeSegment {
 
   void SendPresets(uint32_t space_mask) const;
 
-  // Reads which sheets a closure has changed; from a daemon that does not say, all. False if they
-  // are not this cycle's, or when out of memory.
-  [[nodiscard]] bool ReadChanges(std::optional<uint64_t> listed);
+  // Reads which sheets a closure has changed. False if they are not this cycle's, or when out of
+  // memory.
+  [[nodiscard]] bool ReadChanges(uint64_t chunks);
   // Copies those into the VM's marks.
   void Commit(Gang& gang) const;
 
@@ -46,7 +46,8 @@ class ExchangeSegment {
   }
 
   GrowingMapping mapping_;
-  std::array<SpaceImage, format::kMaxSpaces> spaces_{};
+  bool has_list_ = false;
+  std::array<SpaceImage, format::kMaxSpaces> spaces_;
   std::array<PageVector<format::Chunk>, format::kMaxSpaces> chunks_;
   size_t space_count_ = 0;
   SegmentOffset changes_{};

@@ -12,7 +12,7 @@ GrowingMapping::~GrowingMapping() {
 }
 
 Status GrowingMapping::Create(uint64_t size, Segment& segment) {
-  GCO_RETURN_IF_ERROR(Segment::Create(size, segment));
+  GCO_RETURN_IF_ERROR(Segment::CreateMemfd(size, segment));
   void* const address = mmap(nullptr, PageSize(), PROT_READ | PROT_WRITE,
                              MAP_SHARED | MAP_NORESERVE, segment.writable.get(), 0);
   if (address == MAP_FAILED) return Status::FromErrno("cannot map shared memory");

@@ -1,5 +1,5 @@
-// The start of a large sparse segment, mapped only as far as it is used, so that a small heap needs
-// little address space. Growing may move it. Only Create calls malloc.
+// The start of a large sparse memfd, mapped only as far as it is used, so that a small heap needs
+// little address space. Growing may move it. Nothing here calls malloc.
 #pragma once
 
 #include "shm/segment.h"
@@ -16,7 +16,7 @@ class GrowingMapping {
   // Its first page is usable at once. `segment` need not be kept.
   Status Create(uint64_t size, Segment& segment);
 
-  // Makes these bytes usable, so that a full /dev/shm is an error here and no SIGBUS later.
+  // Makes these bytes usable, so that a lack of memory is an error here and no SIGBUS later.
   Status Populate(uint64_t offset, uint64_t size);
   // Gives back the pages from `offset` on.
   void DiscardFrom(uint64_t offset);

@@ -137,7 +137,7 @@ void Session::Send(const char* path, Request& request) {
   hand_over::Token token = hand_over_.token();
   request.token = {token.size(), token.data()};
   progress_seen_ = Clock::now();
-  budget_end_ = progress_seen_ + budget_left_;
+  budget_end_ = (in_background_ ? std::max(progress_seen_, due_) : progress_seen_) + budget_left_;
   connection_.Start(path, request.base);
   request.token = {};
 }
@@ -180,6 +180,21 @@ Status Session::ReadList(const char* path, Request request, const Response* resp
   return {};
 }
 
+Status Session::Tell(Account& account) {
+  Gcoffload__V1__AccountRequest request = GCOFFLOAD__V1__ACCOUNT_REQUEST__INIT;
+  request.fallbacks = account.Untold().data();
+  request.n_fallbacks = account.Untold().size();
+  request.detail = {std::strlen(account.detail()),
+                    reinterpret_cast<uint8_t*>(const_cast<char*>(account.detail()))};
+  request.saved_cpu_ns = account.saved_cpu_ns();
+  budget_left_ = 2 * stall_;  // so that silence is a stall, as the call shows no progress
+  const Gcoffload__V1__AccountResponse* response = nullptr;
+  GCO_RETURN_IF_ERROR(
+      Call(GCO_METHOD("Account"), request, gcoffload__v1__account_response__descriptor, response));
+  account.ForgetUntold();
+  return {};
+}
+
 Status Session::Describe(const HeapImage& image) {
   GCO_RETURN_IF_ERROR(FailToShare(exchange_.LayOut(image)));
   return FailToShare(tables_.Describe(image, exchange_));
@@ -197,17 +212,15 @@ Status Session::Prepare(const Start& start) {
   GCO_RETURN_IF_ERROR(Publish(start.writes, writes_message));
 
   Gcoffload__V1__PrepareRequest request = GCOFFLOAD__V1__PREPARE_REQUEST__INIT;
-
-  std::array<Gcoffload__V1__FallbackCount, kFallbackCount> counts{};
-  std::array<Gcoffload__V1__FallbackCount*, kFallbackCount> listed{};
-  for (uint32_t reason = GCO_FALLBACK_NONE + 1; reason < kFallbackCount; ++reason) {
-    if (start.fallbacks[reason] == 0) continue;
-    counts[reason] = GCOFFLOAD__V1__FALLBACK_COUNT__INIT;
-    counts[reason].reason = const_cast<char*>(gco_fallback_name(reason));
-    counts[reason].cycles = start.fallbacks[reason];
-    listed[request.n_fallbacks++] = &counts[reason];
+  Gcoffload__V1__Due due = GCOFFLOAD__V1__DUE__INIT;
+  due_ = start.due ? start.due->at : Deadline();
+  if (start.due) {
+    due.within_ms = static_cast<uint32_t>(std::max(Milliseconds(due_ - Clock::now()), 0.0));
+    due.expected_ms = start.due->expected_ms;
+    request.due = &due;
   }
-  request.fallbacks = listed.data();
+  request.fallbacks = start.account.Untold().data();
+  request.n_fallbacks = start.account.Untold().size();
   request.epoch = start.epoch;
   request.writes = &writes_message;
   request.writes_since_epoch = start.writes_since_epoch;
@@ -215,7 +228,10 @@ Status Session::Prepare(const Start& start) {
   const Gcoffload__V1__PrepareResponse* response = nullptr;
   const Status status =
       Call(GCO_METHOD("Prepare"), request, gcoffload__v1__prepare_response__descriptor, response);
-  if (status.ok()) keeps_copies_ = response->keeps_copies != 0;
+  if (status.ok()) {
+    keeps_copies_ = response->keeps_copies != 0;
+    start.account.ForgetUntold();
+  }
   // A refused Prepare has begun nothing, so the daemon will write nothing.
   if (!status.ok() && fallback_ == GCO_FALLBACK_REFUSED) usable_ = true;
   return status;
@@ -255,8 +271,7 @@ Status Session::EndClosure(PageVector<Item>& list, uint64_t& marked_objects) {
   const Gcoffload__V1__ClosureResponse* response = nullptr;
   GCO_RETURN_IF_ERROR(Receive(gcoffload__v1__closure_response__descriptor, response));
   marked_objects = response->marked_objects;
-  if (!exchange_.ReadChanges(response->changes != nullptr ? std::optional(response->changes->chunks)
-                                                          : std::nullopt)) {
+  if (!exchange_.ReadChanges(response->changed_chunks)) {
     return Fail({Code::kInternal, "the daemon's changes do not fit"}, GCO_FALLBACK_DAEMON_ERROR);
   }
   const Gcoffload__V1__ClosureRequest request = GCOFFLOAD__V1__CLOSURE_REQUEST__INIT;

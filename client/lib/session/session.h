@@ -8,6 +8,7 @@
 #include <array>
 
 #include "client/lib/cycle/cycle_input.h"
+#include "client/lib/session/account.h"
 #include "client/lib/session/grpc_connection.h"
 #include "client/lib/session/session_timings.h"
 #include "client/lib/session/tables_segment.h"
@@ -26,6 +27,12 @@ struct HeapSegment {
   const Descriptor* descriptor;
 };
 
+// When a concurrent cycle must be over.
+struct Due {
+  Deadline at;
+  uint32_t expected_ms;
+};
+
 class Session final : private GrpcConnection::Patience {
  public:
   explicit Session(Clock::duration stall) : stall_(stall) {}
@@ -37,13 +44,17 @@ class Session final : private GrpcConnection::Patience {
   // Attaches those that the daemon lacks, and detaches all others.
   Status SetSegments(std::span<const HeapSegment> segments);
 
+  // Between cycles.
+  Status Tell(Account& account);
+
   struct Start {
     const HeapImage& image;
     std::span<const AddressRange> writes;
     uint64_t epoch;
     uint64_t writes_since_epoch;
-    const FallbackCounts& fallbacks;
+    Account& account;
     Clock::duration budget;
+    std::optional<Due> due;
   };
   Status Prepare(const Start& start);
   // Whether the daemon has said that it can use the writes that Prepare names.
@@ -112,6 +123,7 @@ class Session final : private GrpcConnection::Patience {
 
   Clock::duration budget_left_{};  // only waiting for the daemon spends it
   Deadline budget_end_;
+  Deadline due_;  // until then, a closure in the background spends none
   uint64_t progress_ = 0;
   Clock::time_point progress_seen_;
   RootScanMessage root_scan_;

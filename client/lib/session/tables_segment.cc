@@ -69,19 +69,14 @@ Status TablesSegment::Extend(uint64_t bytes) {
   return {};
 }
 
-// A feature is required only where it is used, so that an older daemon serves all that it can.
 Status TablesSegment::WriteSpace(const SpaceImage& image, format::Space& space) {
   space.chunks = BeginTable();
   GCO_RETURN_IF_ERROR(Append(image.chunks, space.chunks));
   space.blocks = BeginTable();
   Status status;
   ForEachCommittedBlocks(image, image.blocks.size(), [&](uint64_t first, uint64_t count) {
-    if (first != space.blocks.count) description_.required_features |= format::kPackedBlocks;
     if (status.ok()) status = Append(image.blocks.subspan(first, count), space.blocks);
   });
-  if (space.kind == format::SpaceKind::kBounded) {
-    description_.required_features |= format::kBoundedSpaces;
-  }
   return status;
 }
 
@@ -89,8 +84,6 @@ Status TablesSegment::Describe(const HeapImage& image, const ExchangeSegment& ex
   if (description_.model_revision != image.model_revision) GCO_RETURN_IF_ERROR(WriteTypes(image));
   end_ = types_end_;
   most_in_cycle_ = end_;
-  description_.required_features = image.census.enabled != 0 ? format::kTakesCensus : 0;
-  if (image.concurrent) description_.required_features |= format::kConcurrent;
   std::array<format::Space, format::kMaxSpaces> spaces;
   for (size_t i = 0; i < exchange.spaces().size(); ++i) {
     spaces[i] = exchange.spaces()[i].space;
@@ -105,7 +98,7 @@ Status TablesSegment::Describe(const HeapImage& image, const ExchangeSegment& ex
 
   description_.magic = format::kMagic;
   description_.version = format::kVersion;
-  description_.size = sizeof description_;
+  description_.concurrent = image.concurrent;
   description_.outside = image.outside;
   description_.census = image.census;
   description_.list = ExchangeSegment::kList;

@@ -1,5 +1,5 @@
 gcoffload_test(client_test SOURCES conformance_test.cc api_test.cc fallback_test.cc
-               cost_test.cc stall_test.cc
+               cost_test.cc session_test.cc stall_test.cc
                LINK test_client test_small_vm nlohmann_json::nlohmann_json
                NEEDS gcoffloadd gcoffloadd_emulated gcoffload_cli LABEL client)
 gcoffload_test(concurrent_test

@@ -89,7 +89,10 @@ TEST(Pause, NorDoesAConcurrentCycle) {
   const pid_t pid = daemon.process().pid();
   for (const int signal : {0, SIGKILL}) {
     const uint64_t before = allocator_calls;
-    int failures = gco_prepare(heap.get(), GCO_CYCLE_CONCURRENT);
+    const gco_account account{sizeof account, 1, "backed_off", "why"};
+    int failures = gco_heap_account(heap.get(), &account);
+    failures += gco_cycle_due(heap.get(), 100, 0);
+    failures += gco_prepare(heap.get(), GCO_CYCLE_CONCURRENT);
     failures += gco_space_commit(space.get(), space.base(), 4 << 20);
     failures += gco_space_preset_range(space.get(), space.base(), 64);
     failures += gco_pre_closure(heap.get());

@@ -68,6 +68,28 @@ TEST(Stall, AWedgedEngineIsGivenUpAndShownToOperators) {
   EXPECT_TRUE(Eventually([&] { return vm.Collect().engine == GCO_ENGINE_CPU; }));
 }
 
+TEST(Stall, AWedgedCallHoldsUpNoOtherTenantsTeardown) {
+  DaemonProcess daemon;
+  const auto descriptors = [&] {
+    return std::ranges::distance(std::filesystem::directory_iterator(
+        "/proc/" + std::to_string(daemon.process().pid()) + "/fd"));
+  };
+  SmallVm stuck(OptionsFor(daemon, 1000));
+  stuck.roots.push_back(stuck.NewTree(1000));
+  const WedgedEngine wedged(daemon.process().pid());
+  if (!wedged.holds()) GTEST_SKIP() << "ptrace is not allowed here";
+  ASSERT_EQ(stuck.Collect().fallback, GCO_FALLBACK_STALLED);
+  ASSERT_TRUE(Eventually(
+      [&] { return daemon.process().err().find("tenant 1 left") != std::string::npos; }));
+  const auto before = descriptors();
+  {
+    SmallVm other(OptionsFor(daemon, 20'000));
+    ASSERT_TRUE(other.heap().Maintain());
+    ASSERT_GT(descriptors(), before);
+  }
+  EXPECT_TRUE(Eventually([&] { return descriptors() <= before; }, std::chrono::seconds(20)));
+}
+
 TEST(Stall, AWedgedEngineStarvesTheWatchdog) {
   const TempDir dir;
   Process daemon({Program("gcoffloadd"), "--socket-dir", dir.path(), "--engine", "cpu"},

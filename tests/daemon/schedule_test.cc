@@ -1,0 +1,193 @@
+// The order in which the CPU engine's gang serves tasks, judged by the pieces of work that it does.
+#include <gmock/gmock.h>
+
+#include <list>
+#include <thread>
+
+#include "kernels/cpu/gang.h"
+#include "tests/support/process.h"
+
+namespace gcoffload::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+
+struct FakeHost final : Crowding {
+  bool IsCrowded() const override {
+    ++looks;
+    return crowded;
+  }
+
+  std::atomic<bool> crowded = false;
+  mutable std::atomic<int> looks = 0;
+};
+
+struct Plan {
+  const char* name;
+  int pieces;
+  bool in_background = true;
+  std::optional<Clock::duration> within;
+  Clock::duration expected{};
+  bool patient = true;
+};
+
+class Schedule : public testing::Test {
+ protected:
+  // For one worker at a time. A piece takes a millisecond or more, so a slice has nine at most.
+  struct Pieces final : Gang::Task {
+    Pieces(Schedule& owner, const Plan& plan) : test(owner), name(plan.name), left(plan.pieces) {
+      const Deadline due = plan.within ? Clock::now() + *plan.within : Deadline::max();
+      forecast.patient_until = plan.patient ? due : Clock::now();
+      forecast.work_left = plan.expected.count();
+      SetUrgency(plan.in_background, due, plan.within ? &forecast : nullptr);
+    }
+
+    void Work(uint32_t /*worker*/) override {
+      for (Gang::Turn turn = test.gang_.BeginTurn(Clock::now());;) {
+        if (done++ == 0) looks_before = test.host_.looks;
+        ++test.pieces_done_;
+        std::this_thread::sleep_for(1ms);
+        if (--left <= 0) break;
+        if (test.gang_.ShouldYield(*this, turn, Clock::now())) return;
+      }
+      test.ended_.push_back(name);
+      all_done_at_end = test.pieces_done_;
+      Finish();
+    }
+
+    Schedule& test;
+    const std::string name;
+    Forecast forecast;
+    std::atomic<int> left;
+    std::atomic<int> done = 0;
+    int looks_before = 0;
+    int all_done_at_end = 0;
+    uint64_t progress = 0;
+    std::jthread caller;
+  };
+
+  // Returns once it is in line.
+  Pieces& Add(const Plan& plan) {
+    Pieces& task = tasks_.emplace_back(*this, plan);
+    task.caller = std::jthread([&] { gang_.Run(task, 0, {.progress = &task.progress}); });
+    EXPECT_TRUE(Eventually([&] { return gang_.BeginTurn({}).arrivals == tasks_.size(); }));
+    return task;
+  }
+
+  void StartWorker() {
+    worker_ = std::jthread([&] { gang_.Serve(0); });
+  }
+
+  const std::vector<std::string>& Finish() {
+    if (!worker_.joinable()) StartWorker();
+    for (Pieces& task : tasks_) task.caller.join();
+    gang_.Dismiss();
+    worker_.join();
+    return ended_;
+  }
+
+  FakeHost host_;
+  Gang gang_{1, {}, &host_};
+  std::list<Pieces> tasks_;
+  int pieces_done_ = 0;
+  std::vector<std::string> ended_;
+  std::jthread worker_;
+};
+
+// Taking turns would end them in the opposite order.
+TEST_F(Schedule, APauseGoesFirstAndThenTheEarliestDue) {
+  Add({.name = "second", .pieces = 40, .within = 2h});
+  const Pieces& pause = Add({.name = "pause", .pieces = 80, .in_background = false});
+  Add({.name = "first", .pieces = 60, .within = 1h});
+  Add({.name = "third", .pieces = 20, .within = 3h});
+  EXPECT_THAT(Finish(), ElementsAre("pause", "first", "second", "third"));
+  EXPECT_EQ(pause.all_done_at_end, 80);
+}
+
+TEST_F(Schedule, ASmallTaskDoesNotWaitForALargeOneThatHasTime) {
+  Add({.name = "small", .pieces = 1, .within = 2h});
+  Add({.name = "undated", .pieces = 1});
+  Add({.name = "large", .pieces = 40, .within = 1h, .expected = 1min});
+  EXPECT_THAT(Finish(), ElementsAre("undated", "small", "large"));
+}
+
+TEST_F(Schedule, ButItWaitsForOneThatHasNone) {
+  const Pieces& large = Add({.name = "large", .pieces = 40, .within = 1h, .expected = 50min});
+  Add({.name = "small", .pieces = 1, .within = 3h});
+  Add({.name = "undated", .pieces = 1});
+  Finish();
+  EXPECT_EQ(large.all_done_at_end, 40);
+}
+
+TEST_F(Schedule, OnACrowdedHostOnlyWhatHasTimeToSpareWaits) {
+  host_.crowded = true;
+  Add({.name = "pause", .pieces = 20, .in_background = false});
+  Add({.name = "undated", .pieces = 5});
+  Add({.name = "pressing", .pieces = 10, .within = 1h, .expected = 50min});
+  Add({.name = "out of patience", .pieces = 5, .within = 3h, .patient = false});
+  Add({.name = "patient", .pieces = 1, .within = 4h});
+  EXPECT_THAT(Finish(), ElementsAre("pause", "pressing", testing::_, testing::_, "patient"));
+}
+
+TEST_F(Schedule, AStarvedTaskShowsProgressAndIsServedInTheEnd) {
+  host_.crowded = true;
+  StartWorker();
+  const Pieces& task = Add({.name = "starved", .pieces = 1, .within = 1h});
+  Finish();
+  EXPECT_GT(task.looks_before, 2);
+  EXPECT_NE(task.progress, 0);  // which its pieces never show
+}
+
+TEST_F(Schedule, AWorkerLeavesAPatientTaskWhenTheHostGetsCrowded) {
+  StartWorker();
+  Pieces& task = Add({.name = "patient", .pieces = INT32_MAX, .within = 1h});
+  EXPECT_TRUE(Eventually([&] { return task.done > 0; }));
+  host_.crowded = true;
+  // A worker that stayed would look once for each piece.
+  const int idle_looks = host_.looks - task.done;
+  EXPECT_TRUE(Eventually([&] { return host_.looks - task.done > idle_looks + 5; }));
+  task.left = 0;
+  Finish();
+}
+
+TEST(Gang, APauseTakesWorkersFromTheBackground) {
+  struct Shared final : Gang::Task {
+    Shared(Gang& of, bool is_pause) : gang(of), pause(is_pause) {
+      SetUrgency(!pause, Deadline::max(), nullptr);
+    }
+
+    // Like a closure, the pause offers work only when it sees a worker that could take it.
+    void Work(uint32_t worker) override {
+      workers |= 1 << worker;
+      for (Gang::Turn turn = gang.BeginTurn(Clock::now()); !finished();) {
+        if (pause && !HasOffers() && gang.HasIdleWorker(*this)) AddOffer();
+        gang.NoteAdvance(*this, Clock::now());
+        std::this_thread::sleep_for(1ms);
+        if (last_piece) return Finish();
+        if (!pause && gang.ShouldYield(*this, turn, Clock::now())) return;
+      }
+    }
+
+    Gang& gang;
+    const bool pause;
+    std::atomic<int> workers = 0;
+    std::atomic<bool> last_piece = false;
+  };
+  Gang gang(2);
+  Shared background(gang, false);
+  Shared pause(gang, true);
+  const std::jthread first([&] { gang.Serve(0); });
+  const std::jthread second([&] { gang.Serve(1); });
+  {
+    const std::jthread background_caller([&] { gang.Run(background, 1, {}); });
+    EXPECT_TRUE(Eventually([&] { return background.workers == 3; }));
+    const std::jthread pause_caller([&] { gang.Run(pause, 0, {}); });
+    EXPECT_TRUE(Eventually([&] { return pause.workers == 3; }));
+    pause.last_piece = background.last_piece = true;
+  }
+  gang.Dismiss();
+}
+
+}  // namespace
+}  // namespace gcoffload::test
