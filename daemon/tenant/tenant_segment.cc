@@ -16,12 +16,14 @@ struct Guard {
   std::atomic<std::byte*> begin;
   std::atomic<uint64_t> size;
   std::atomic<Alarm*> alarm;
+  std::atomic<std::byte*> spare;  // null for a read-only segment
 
-  void Set(std::byte* new_begin, uint64_t new_size, Alarm* new_alarm) {
+  void Set(std::byte* new_begin, uint64_t new_size, Alarm* new_alarm, std::byte* new_spare) {
     ++sequence;
     begin = new_begin;
     size = new_size;
     alarm = new_alarm;
+    spare = new_spare;
     ++sequence;
   }
 };
@@ -35,6 +37,12 @@ constexpr uint64_t kSparseAllowance = 128 << 20;
 std::mutex guards_mutex;
 std::array<Guard, 1 << 15> guards;
 
+bool ReplaceWithZeros(std::byte* begin, uint64_t size, std::byte* spare) {
+  if (spare == nullptr) return Pages::MapAt(begin, size, MAP_PRIVATE, -1, 0, PROT_READ);
+  // An old size of 0 maps the same file again, so no descriptor need be kept.
+  return mremap(spare, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, begin) != MAP_FAILED;
+}
+
 void OnBusError(int, siginfo_t* info, void*) {
   const int error = errno;
   for (const Guard& guard : guards) {
@@ -47,7 +55,7 @@ void OnBusError(int, siginfo_t* info, void*) {
     // Before the zeros, which other threads may read at once.
     guard.alarm.load()->bus_error = true;
     guard.alarm.load()->stop = true;
-    if (!Pages::MapAt(begin, size)) break;
+    if (!ReplaceWithZeros(begin, size, guard.spare)) break;
     errno = error;
     return;
   }
@@ -55,7 +63,7 @@ void OnBusError(int, siginfo_t* info, void*) {
   raise(SIGBUS);
 }
 
-Guard* NewGuard(std::byte* begin, uint64_t size, Alarm& alarm) {
+Guard* NewGuard(std::byte* begin, uint64_t size, Alarm& alarm, std::byte* spare) {
   [[maybe_unused]] static const int installed = [] {
     struct sigaction action {};
     action.sa_sigaction = OnBusError;
@@ -65,7 +73,7 @@ Guard* NewGuard(std::byte* begin, uint64_t size, Alarm& alarm) {
   const std::lock_guard lock(guards_mutex);
   for (Guard& guard : guards) {
     if (guard.size != 0) continue;
-    guard.Set(begin, size, &alarm);
+    guard.Set(begin, size, &alarm, spare);
     return &guard;
   }
   return nullptr;
@@ -77,7 +85,14 @@ TenantSegment::~TenantSegment() {
   *mapped_ -= mapping_.bytes().size();
   if (guard_ == nullptr) return;
   const std::lock_guard lock(guards_mutex);
-  guard_->Set(nullptr, 0, nullptr);
+  guard_->Set(nullptr, 0, nullptr, nullptr);
+}
+
+Status TenantSegment::MapSpare(uint64_t size) {
+  const Descriptor file(memfd_create("gcoffload-spare", MFD_CLOEXEC));
+  if (!file) return Status::FromErrno("cannot create a memfd");
+  GCO_RETURN_IF_ERROR(Resize(file.get(), size));
+  return Mapping::Create(file.get(), PageSize(), Mapping::Access::kWritable, spare_);
 }
 
 Status TenantSegment::Map(Mapping::Access access, uint64_t mapped_limit) {
@@ -94,9 +109,10 @@ Status TenantSegment::Map(Mapping::Access access, uint64_t mapped_limit) {
                   mapped_limit)
         .For(Refusal::kMaxMapped);
   }
+  if (writable) GCO_RETURN_IF_ERROR(MapSpare(size));
   GCO_RETURN_IF_ERROR(Mapping::Create(descriptor_.get(), size, access, mapping_));
   *mapped_ += size;
-  guard_ = NewGuard(mapping_.address(), size, *alarm_);
+  guard_ = NewGuard(mapping_.address(), size, *alarm_, spare_.address());
   if (guard_ != nullptr) return {};
   return {Code::kResourceExhausted, "the daemon can map %zu segments at most", guards.size()};
 }

@@ -3,6 +3,9 @@
 // Its owner can shrink it at any moment, and whichever thread then reads it gets SIGBUS. The
 // handler puts zero pages in the segment's place, so that the thread goes on harmlessly, and raises
 // the tenant's alarm. All that was computed from the segment is then void.
+//
+// The handler cannot fail, even where the kernel never overcommits, as it asks for nothing that is
+// charged in advance: read-only pages, or in place of a writable segment, a spare memfd.
 #pragma once
 
 #include <atomic>
@@ -37,10 +40,13 @@ class TenantSegment {
   Status CheckBacked(const char* what, uint64_t bytes) const;
 
  private:
+  Status MapSpare(uint64_t size);
+
   const Descriptor descriptor_;
   const std::shared_ptr<Alarm> alarm_;
   const std::shared_ptr<MappedBytes> mapped_;
   Mapping mapping_;
+  Mapping spare_;  // the first page of that memfd, which stands for all of it
   struct Guard* guard_ = nullptr;
 };
 

@@ -419,6 +419,48 @@ TEST(UnderAMemoryCap, OverlappingObjectsGetAnErrorAndTheDaemonGoesOn) {
 }
 #endif
 
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+// Refuses, as vm.overcommit_memory=2 would, 4 GiB or more of writable anonymous memory. RLIMIT_DATA
+// cannot stand in, as it lets through a mapping that replaces one of the same size.
+bool ForbidOvercommit() {
+  const auto load = [](size_t offset) {
+    return sock_filter{BPF_LD | BPF_W | BPF_ABS, 0, 0, static_cast<uint32_t>(offset)};
+  };
+  sock_filter filter[] = {load(offsetof(seccomp_data, nr)),
+                          {BPF_JMP | BPF_JEQ | BPF_K, 0, 7, SYS_mmap},
+                          load(offsetof(seccomp_data, args[1]) + 4),
+                          {BPF_JMP | BPF_JEQ | BPF_K, 5, 0, 0},
+                          load(offsetof(seccomp_data, args[2])),
+                          {BPF_JMP | BPF_JSET | BPF_K, 0, 3, PROT_WRITE},
+                          load(offsetof(seccomp_data, args[3])),
+                          {BPF_JMP | BPF_JSET | BPF_K, 0, 1, MAP_ANONYMOUS},
+                          {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | ENOMEM},
+                          {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW}};
+  const sock_fprog program{std::size(filter), filter};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+TEST(UnderStrictOvercommit, ShrinkingALargeSegmentEndsOnlyThatTenant) {
+  const TempDir dir;
+  const std::string program = Program("gcoffloadd");
+  Process daemon([&] {
+    return ForbidOvercommit() ? execl(program.c_str(), "gcoffloadd", "--socket-dir",
+                                      dir.path().c_str(), "--engine", "cpu", nullptr)
+                              : 1;
+  });
+  ASSERT_TRUE(Eventually([&] { return daemon.err().find("ready") != std::string::npos; }));
+  for (const auto part : {&WireTenant::heap, &WireTenant::exchange}) {
+    WireTenant tenant(dir.path(), kNodes, "large", uint64_t{512} << 30);
+    tenant.space().chunks.count = 1;
+    ASSERT_TRUE(tenant.Prepare().ok() && tenant.PreClosure().ok());
+    ASSERT_EQ(ftruncate((tenant.*part).segment.writable.get(), 0), 0);
+    ASSERT_THAT(tenant.Closure(), Fails(grpc::DATA_LOSS, "a segment shrank"));
+  }
+  EXPECT_TRUE(WireTenant(dir.path(), kNodes).Collect().ok());
+}
+#endif
+
 INSTANTIATE_TEST_SUITE_P(On, Protocol, testing::Values("cpu", "cuda"), [](const auto& engine) {
   return engine.param == "cpu" ? "Cpu" : "EmulatedCuda";
 });
