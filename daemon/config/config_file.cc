@@ -1,101 +1,70 @@
 #include "daemon/config/config_file.h"
 
-#include <algorithm>
-#include <boost/algorithm/string/case_conv.hpp>
-#include <boost/algorithm/string/replace.hpp>
-#include <sstream>
+#include <CLI/Config.hpp>
+#include <boost/algorithm/string.hpp>
 
 namespace gcoffload::daemon {
 namespace {
 
-constexpr std::string_view kQuotes = "\"'`";
-// With the no-break space of text pasted from a web page, and the byte order mark.
-constexpr std::string_view kBlanks[] = {" ", "\t", "\v", "\f", "\u00a0", "\ufeff"};
+constexpr size_t kNowhere = std::string::npos;
 
 [[noreturn]] void Refuse(const std::string& why) { throw std::invalid_argument(why); }
 
-std::string_view Trim(std::string_view text) {
-  for (size_t before = SIZE_MAX; text.size() != before;) {
-    before = text.size();
-    for (const std::string_view blank : kBlanks) {
-      if (text.starts_with(blank)) text.remove_prefix(blank.size());
-      if (text.ends_with(blank)) text.remove_suffix(blank.size());
-    }
-  }
-  return text;
+bool IsQuoted(const std::string& value) {
+  return value.starts_with('"') || value.starts_with('\'');
 }
 
-bool IsQuoted(std::string_view text) {
-  return !text.empty() && kQuotes.find(text[0]) != std::string_view::npos;
+// CLI11 would end a value at any #, even between quotes or in the middle of a path.
+std::string WithoutComment(const std::string& value, KeyKind kind) {
+  const size_t closing = IsQuoted(value) ? value.find(value[0], 1) : 0;
+  if (closing == kNowhere) Refuse("a quote is not closed");
+  size_t end = value.find('#', closing);
+  while (kind == KeyKind::kPath && closing == 0 && end != kNowhere && end != 0 &&
+         !boost::is_space()(value[end - 1])) {
+    end = value.find('#', end + 1);
+  }
+  std::string kept = boost::trim_copy(value.substr(0, end));
+  if (closing != 0 && kept.size() != closing + 1) Refuse("text follows a closing quote: " + kept);
+  return kept;
 }
 
-// A backslash is itself, except before a quote that is not the last.
-std::string Unquote(std::string_view text) {
-  const char quote = text[0];
-  std::string inside;
-  size_t at = 1;
-  for (; at < text.size() && text[at] != quote; ++at) {
-    if (text[at] == '\\' && at + 1 < text.rfind(quote) && text[at + 1] == quote) ++at;
-    inside += text[at];
-  }
-  if (at == text.size()) Refuse("a quote is not closed");
-  const std::string_view rest = text.substr(at + 1);
-  const std::string_view extra = Trim(rest.substr(0, rest.find('#')));
-  if (!extra.empty() && extra != ",") Refuse("text follows a closing quote: " + std::string(extra));
-  return inside;
+// Any text is a path, so no later check would catch a comment, a list or a variable in one.
+bool IsPlainPath(const std::string& path) {
+  const auto has = [&](const char* part) { return path.find(part) != kNowhere; };
+  return boost::all(path.substr(0, 1), boost::is_alnum() || boost::is_any_of("/._")) &&
+         !has("/$") && !has("${") && !has(" ;") && !has("\t") && !has(" //") && !has(" #") &&
+         path.find(' ', path.find('#')) == kNowhere && !path.ends_with('#') &&
+         !path.ends_with(',') && !path.ends_with(' ');
 }
 
-// A # begins a comment unless it is in the middle of a path.
-std::string_view WithoutComment(std::string_view text, KeyKind kind) {
-  for (size_t at = 0; (at = text.find('#', at)) != std::string_view::npos; ++at) {
-    const std::string_view before = text.substr(0, at);
-    const std::string_view after = text.substr(at + 1);
-    const bool blank_before = before.empty() || Trim(before) != before;
-    if (kind != KeyKind::kPath || blank_before || Trim(after) != after) return Trim(before);
-  }
-  return text;
+// Of a line that has an =. Only a `list` is split at its commas.
+CLI::ConfigItem ReadItem(const std::string& line, bool list) {
+  CLI::ConfigTOML reader;
+  reader.comment('\0');
+  if (!list) reader.arrayBounds('\n', '\n');
+  std::istringstream stream(line);
+  const std::vector<CLI::ConfigItem> items = reader.from_config(stream);
+  return items.size() == 1 ? items[0] : CLI::ConfigItem();
 }
 
-void CheckBarePath(std::string_view path) {
-  const auto has = [&](std::string_view part) { return path.find(part) != std::string_view::npos; };
-  if (path.starts_with('~') || path.starts_with('$') || has("/$") || has("${")) {
-    Refuse("~ and $ are not expanded; write the whole path, or quote it if they are meant");
-  }
-  if (has("\u201c") || has("\u201d") || path.starts_with("\u2018")) {
-    Refuse("use straight quotes round a path");
-  }
-  if (path.ends_with('#') || path.find(' ', path.find('#')) != std::string_view::npos ||
-      has(" ;") || has("\t;") || has(" //")) {
-    Refuse("is part of this a comment? Put a space and # before one, or quote the path: " +
-           std::string(path));
-  }
-}
-
-std::string ReadValue(std::string_view text, KeyKind kind) {
-  if (IsQuoted(text)) return Unquote(text);
-  text = WithoutComment(text, kind);
-  // Habits from JSON and TOML: a comma after the value, and a list of one.
-  if (text.ends_with(',')) text = Trim(text.substr(0, text.size() - 1));
-  if (text.starts_with('[') && text.ends_with(']')) text = Trim(text.substr(1, text.size() - 2));
-  if (IsQuoted(text)) return Unquote(text);
-  if (kind == KeyKind::kPath) CheckBarePath(text);
-  return std::string(text);
-}
-
-ConfigEntry ReadEntry(std::string_view line,
+ConfigEntry ReadEntry(const std::string& line,
                       const std::function<KeyKind(const std::string&)>& kind_of) {
-  if (line.find('\0') != std::string_view::npos) Refuse("the file is not UTF-8 text");
+  if (line.find('\0') != kNowhere) Refuse("the file is not UTF-8 text");
   const size_t equals = line.find('=');
-  if (equals == std::string_view::npos || equals == 0) {
-    Refuse("expected key = value, not: " + std::string(line.substr(0, 80)));
-  }
-  const std::string_view name = Trim(line.substr(0, equals));
-  std::string key = IsQuoted(name) ? Unquote(name) : std::string(name);
-  boost::to_lower(key);
-  std::ranges::replace(key, '_', '-');
+  const std::string name = ReadItem(line, false).fullname();
+  if (equals == kNowhere || name.empty())
+    Refuse("expected key = value, not: " + line.substr(0, 80));
+  const std::string key = boost::replace_all_copy(boost::to_lower_copy(name), "_", "-");
   const KeyKind kind = kind_of(key);
-  if (kind == KeyKind::kUnknown) Refuse("unknown key " + std::string(name.substr(0, 80)));
-  const std::string value = ReadValue(Trim(line.substr(equals + 1)), kind);
+  if (kind == KeyKind::kUnknown) Refuse("unknown key " + name.substr(0, 80));
+
+  const std::string text = WithoutComment(boost::trim_copy(line.substr(equals + 1)), kind);
+  if (kind == KeyKind::kPath && !IsQuoted(text) && !IsPlainPath(text)) {
+    Refuse("put this path in straight quotes if all of it is meant; ~ and $ are not expanded: " +
+           text);
+  }
+  const bool list = text.starts_with('[') && text.ends_with(']');
+  const std::string value = boost::join(ReadItem("key=" + text, list).inputs, ",");
   if (value.empty()) Refuse(key + " has no value");
   return {key, value};
 }
@@ -104,19 +73,24 @@ ConfigEntry ReadEntry(std::string_view line,
 
 std::vector<ConfigEntry> ParseConfig(std::string text, const std::string& file,
                                      const std::function<KeyKind(const std::string&)>& kind_of) {
+  boost::erase_all(text, "\ufeff");  // the byte order mark, of each file that was joined into this
   boost::replace_all(text, "\r\n", "\n");
   std::ranges::replace(text, '\r', '\n');
   std::vector<ConfigEntry> entries;
   std::istringstream lines(text);
   int number = 0;
-  for (std::string untrimmed; std::getline(lines, untrimmed);) {
+  for (std::string given; std::getline(lines, given);) {
     const std::string place = file + ", line " + std::to_string(++number);
-    const std::string_view line = Trim(untrimmed);
+    // Text pasted from a web page has no-break spaces.
+    const std::string line = boost::trim_copy(boost::replace_all_copy(given, "\u00a0", " "));
     if (line.empty() || line[0] == '#' || line[0] == ';') continue;
     try {
       ConfigEntry entry = ReadEntry(line, kind_of);
       if (std::ranges::find(entries, entry.key, &ConfigEntry::key) != entries.end()) {
         Refuse(entry.key + " is set twice");
+      }
+      if (kind_of(entry.key) == KeyKind::kPath && given.find(entry.value) == kNowhere) {
+        Refuse("the path has a no-break space in it");
       }
       entry.place = place;
       entries.push_back(entry);
@@ -127,12 +101,10 @@ std::vector<ConfigEntry> ParseConfig(std::string text, const std::string& file,
   return entries;
 }
 
-std::string QuoteIfNeeded(const std::string& value) {
-  try {
-    if (Trim(value) == value && ReadValue(value, KeyKind::kPath) == value) return value;
-  } catch (const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch): quotes mend that
-  }
-  return '"' + boost::replace_all_copy(value, "\"", "\\\"") + '"';
+std::string QuoteIfNeeded(const std::string& value, KeyKind kind) {
+  if (kind != KeyKind::kPath || IsPlainPath(value)) return value;
+  const char quote = value.find('"') == kNowhere ? '"' : '\'';
+  return quote + value + quote;
 }
 
 }  // namespace gcoffload::daemon

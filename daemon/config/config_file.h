@@ -1,5 +1,5 @@
-// The lines of a config file. CLI11's own reader takes them for TOML, and so quietly mangles a
-// value that has a bracket, a comma or a #.
+// The lines of a config file. CLI11 reads them one at a time, since it names no line in an error,
+// joins repeated keys and skips what is short.
 #pragma once
 
 #include <functional>
@@ -23,6 +23,6 @@ std::vector<ConfigEntry> ParseConfig(std::string text, const std::string& file,
                                      const std::function<KeyKind(const std::string&)>& kind_of);
 
 // `value` as a config file must have it, to be read back unchanged.
-std::string QuoteIfNeeded(const std::string& value);
+std::string QuoteIfNeeded(const std::string& value, KeyKind kind);
 
 }  // namespace gcoffload::daemon

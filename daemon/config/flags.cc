@@ -83,7 +83,7 @@ void AddGpuFlags(CLI::App& app, Options& options, std::string& priority) {
   AddSetting(app, "--devices", "N,...", set_devices,
              "CUDA's numbers of the GPUs to use; default: all");
   const auto set_memory = [&cuda = options.cuda](const std::string& text) {
-    const std::optional<double> share = Says(text, "nine tenths") ? 0.9 : ParseShare(text);
+    const std::optional<double> share = ParseShare(text);
     if (share) {
       cuda.memory_share = *share;
       return *share == 1 ? "1.0" : CLI::detail::to_string(*share);
@@ -173,12 +173,15 @@ std::string ReadConfigFile(const std::string& path) {
   return text;
 }
 
+KeyKind KindOf(const CLI::Option* option) {
+  if (option == nullptr || !option->get_configurable()) return KeyKind::kUnknown;
+  return option->get_type_name() == "DIR" ? KeyKind::kPath : KeyKind::kWord;
+}
+
 // After the flags, which win.
 void ApplyConfigFile(const std::string& path, CLI::App& app, Options& options) {
   const auto kind_of = [&](const std::string& key) {
-    const CLI::Option* option = app.get_option_no_throw("--" + key);
-    if (option == nullptr || !option->get_configurable()) return KeyKind::kUnknown;
-    return option->get_type_name() == "DIR" ? KeyKind::kPath : KeyKind::kWord;
+    return KindOf(app.get_option_no_throw("--" + key));
   };
   for (const ConfigEntry& entry : ParseConfig(ReadConfigFile(path), path, kind_of)) {
     CLI::Option& option = *app.get_option("--" + entry.key);
@@ -233,7 +236,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Options& options) {
   for (const CLI::Option* option : app.get_options()) {
     if (!option->get_configurable() || option->empty()) continue;
     options.origins.emplace(option->get_single_name(), option->get_name());
-    given += option->get_single_name() + " = " + QuoteIfNeeded(option->as<std::string>()) + "\n";
+    given += option->get_single_name() + " = " +
+             QuoteIfNeeded(option->as<std::string>(), KindOf(option)) + "\n";
   }
   if (check_only) options.to_check = given;
   return std::nullopt;

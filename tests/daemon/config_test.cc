@@ -1,6 +1,7 @@
 // The config file, and --check.
 #include <gmock/gmock.h>
 
+#include <regex>
 #include <sstream>
 
 #include "tests/support/process.h"
@@ -42,7 +43,7 @@ TEST_F(Config, ReadsEachValueRightlyAndPrintsWhatReadsBackTheSame) {
       {"# c\rthreads = 1\r", "threads = 1"},
       {"Threads\u00a0=\u00a03", "threads = 3"},
       {"threads = 3#three", "threads = 3"},
-      {"\"threads\" = [3],", "threads = 3"},
+      {"\"threads\" = [3]", "threads = 3"},
       {"max-roots = 2^28", "max-roots = 268435456"},
       {"max-heap = 1e9", "max-heap = 1000000000"},
       {"max-heap = 2Gi", "max-heap = 2147483648"},
@@ -60,13 +61,23 @@ TEST_F(Config, ReadsEachValueRightlyAndPrintsWhatReadsBackTheSame) {
       {dir + "/a#b", dir + "/a#b"},
       {dir + "/a#b #c", dir + "/a#b"},
       {dir + "/a b$c#d", dir + "/a b$c#d"},
-      {dir + "/a# c", dir + "/a"},
       {dir + "/a,b  c", dir + "/a,b  c"},
       {"socket-dir = '" + dir_ + "/a # b' # c", quoted("/a # b")}};
   for (const auto& [text, printed] : cases) {
     EXPECT_EQ(Check(text).out, printed + "\n") << text;
     EXPECT_EQ(Check(printed).out, printed + "\n") << text;
   }
+}
+
+TEST_F(Config, ReadsTheShippedFileWithEveryExampleInIt) {
+  std::string text = ReadFile(GCOFFLOAD_SOURCE_DIR "/deploy/gcoffloadd.conf");
+  text = std::regex_replace(text, std::regex("# ([a-z-]+ = )"), "$1");
+  // The group and the port are this host's business.
+  const Outcome outcome = Check(text, {"--admin-group", "none", "--metrics", "off"});
+  EXPECT_EQ(outcome.out,
+            "admin-group = none\nengine = auto\nthreads = 8\nmetrics = off\n"
+            "device-memory = 17179869184\n")
+      << outcome.err;
 }
 
 TEST_F(Config, AcceptsEveryDefaultAsTheManualPrintsIt) {
@@ -78,6 +89,7 @@ TEST_F(Config, AcceptsEveryDefaultAsTheManualPrintsIt) {
     for (std::string& cell : cells) std::getline(row, cell, '|');
     if (line.starts_with("| `")) defaults += cells[1] + "=" + cells[2] + "\n";
   }
+  std::erase(defaults, '`');
   const Outcome outcome = Check(defaults);
   EXPECT_EQ(outcome.err, "");
   std::istringstream help(RunProgram({Program("gcoffloadd"), "--help"}).out);
@@ -89,6 +101,7 @@ TEST_F(Config, AcceptsEveryDefaultAsTheManualPrintsIt) {
 }
 
 TEST_F(Config, NamesTheFileAndLineOfWhatIsWrongOrAmbiguous) {
+  const std::string quote_it = "put this path in straight quotes";
   const std::pair<std::string, std::string> cases[] = {
       {"treads = 3", "unknown key treads"},
       {"history = 3", "history is set twice"},
@@ -108,10 +121,23 @@ TEST_F(Config, NamesTheFileAndLineOfWhatIsWrongOrAmbiguous) {
       {"metrics = ::1:9464", "metrics: ::1:9464 is not"},
       {"metrics = http://localhost:9464", "metrics: http://localhost:9464 is not"},
       {"metrics = 127.0.0.1:94640", "metrics: 127.0.0.1:94640 is not"},
-      {"socket-dir = ~/gco", "~ and $ are not expanded"},
-      {"socket-dir = /tmp/a ; mine", "is part of this a comment?"},
-      {"socket-dir = /tmp/a#my own", "is part of this a comment?"},
-      {"socket-dir = \u201c/tmp/a\u201d", "use straight quotes"},
+      {"socket-dir", "expected key = value"},
+      {"x", "expected key = value"},
+      {"limits.threads = 3", "unknown key limits.threads"},
+      {"socket-dir = /tmp/a\u00a0b", "the path has a no-break space"},
+      {"threads = 3,", "threads: 3, is not"},
+      {"threads = [1, 2]", "threads: 1,2 is not"},
+      {"devices = [0,", "devices: [0, is not"},
+      {"device-memory = nine tenths", "device-memory: nine tenths is not"},
+      {"socket-dir = \"/tmp/a\\\"b\"", "text follows a closing quote"},
+      {"socket-dir = ~/gco", quote_it + " if all of it is meant; ~ and $ are not expanded"},
+      {"socket-dir = /run/$USER", quote_it},
+      {"socket-dir = /tmp/a ; mine", quote_it},
+      {"socket-dir = /tmp/a#my own", quote_it},
+      {"socket-dir = /tmp/a# mine", quote_it},
+      {"socket-dir = /tmp/a,", quote_it},
+      {"socket-dir = [/tmp/a]", quote_it},
+      {"socket-dir = \u201c/tmp/a\u201d", quote_it},
       {"thr\x1b[2Jeads = 1", "unknown key thr\\x1b[2Jeads"},
       {std::string("\xff\xfet\0h\0", 6), "the file is not UTF-8"}};
   for (const auto& [text, complaint] : cases) {

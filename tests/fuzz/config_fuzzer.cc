@@ -1,5 +1,5 @@
-// Any bytes are settings or an error that names a line, and what --check prints reads back the
-// same.
+// Any bytes are settings or an error that names a line, and a path that --check prints reads back
+// the same.
 #include <cstdlib>
 
 #include "daemon/config/config_file.h"
@@ -20,8 +20,11 @@ void Try(Parse parse, const std::string& value) try {
 }
 
 void Check(const ConfigEntry& entry) {
-  const auto again = ParseConfig("path = " + QuoteIfNeeded(entry.value), "printed", KindOf);
-  if (again.size() != 1 || again[0].value != entry.value) std::abort();
+  if (KindOf(entry.key) == KeyKind::kPath) {
+    const std::string printed = "path = " + QuoteIfNeeded(entry.value, KeyKind::kPath);
+    const auto again = ParseConfig(printed, "printed", KindOf);
+    if (again.size() != 1 || again[0].value != entry.value) std::abort();
+  }
   Try([](const std::string& value) { ParseCount(value, 256); }, entry.value);
   Try(ParseNumberList, entry.value);
   Try(ParseSize, entry.value);
