@@ -161,8 +161,9 @@ RunResult RunNatively(const std::vector<std::string>& command) {
 
 RunResult RunWithAgents(const RunRequest& request) {
   RunResult result{.had_agents = true};
+  // The launcher first, as the adapter does not pass mprotect on.
   const std::string agents =
-      PathToPreload("libgcoffload-libgc.so") + ":" + PathToPreload("libgcoffload-java-launcher.so");
+      PathToPreload("libgcoffload-java-launcher.so") + ":" + PathToPreload("libgcoffload-libgc.so");
   const Descriptor shared(memfd_create("gcoffload-counters", MFD_CLOEXEC));
   if (ftruncate(shared.get(), sizeof result.counters) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot create the counters");

@@ -1,25 +1,25 @@
 /* `gcoffload exec` preloads this, to bring the agent into every JVM however that is started: by a
  * JDK's command, a jpackage image or JNI_CreateJavaVM. The JVM's options stay as they are.
  *
- * HotSpot installs its signal handlers once its flags are final, and before it reserves the heap.
- * That is also when it would load an agent. */
+ * The first page that HotSpot makes inaccessible is its safepoint page: after its flags are final, before it reserves
+ * the heap, and just before it would load an agent. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-typedef int SetAction(int number, const struct sigaction* action, struct sigaction* former);
+typedef int Protect(void* address, size_t size, int protection);
 typedef int OnLoad(const void* in_libjvm, const char* options, void* reserved);
 
-static SetAction* _Atomic next_sigaction;
+static Protect* _Atomic next_mprotect;
 
-/* sigaction may be called in a signal handler, where dlsym may not. */
+/* mprotect may be called in a signal handler, where dlsym may not. */
 __attribute__((constructor)) static void FindNext(void) {
-  next_sigaction = (SetAction*)dlsym(RTLD_NEXT, "sigaction");
+  next_mprotect = (Protect*)dlsym(RTLD_NEXT, "mprotect");
 }
 
 /* The path of the library at `address`, up to its last slash; or NULL. */
@@ -33,7 +33,7 @@ static const char* LibraryAt(void* address, const char** slash) {
 /* It is installed beside this library. */
 static void LoadAgent(const void* in_libjvm) {
   const char* slash = NULL;
-  const char* const self = LibraryAt((void*)&next_sigaction, &slash);
+  const char* const self = LibraryAt((void*)&next_mprotect, &slash);
   char* path = NULL;
   if (self == NULL ||
       asprintf(&path, "%.*s/libgcoffload-hotspot.so", (int)(slash - self), self) < 0) {
@@ -45,16 +45,16 @@ static void LoadAgent(const void* in_libjvm) {
   free(path);
 }
 
-int sigaction(int number, const struct sigaction* action, struct sigaction* former) {
+int mprotect(void* address, size_t size, int protection) {
   static atomic_bool has_loaded;
   void* const caller = __builtin_return_address(0);
   const char* slash = NULL;
-  if (!has_loaded && LibraryAt(caller, &slash) != NULL && strcmp(slash, "/libjvm.so") == 0) {
+  if (!has_loaded && protection == PROT_NONE && LibraryAt(caller, &slash) != NULL && strcmp(slash, "/libjvm.so") == 0) {
     const int error = errno;
     has_loaded = 1;
     LoadAgent(caller);
     errno = error;
   }
-  if (next_sigaction == NULL) FindNext();
-  return next_sigaction(number, action, former);
+  if (next_mprotect == NULL) FindNext();
+  return next_mprotect(address, size, protection);
 }

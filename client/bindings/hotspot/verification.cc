@@ -30,10 +30,11 @@ void Verification::Rescan(const Region& region, Closure& closure) const {
   const Granules& granules = scene_.granules;
   uint64_t bytes = 0;
   for (uint64_t word = granules.FirstWord(region); word < granules.EndWord(region); ++word) {
-    const uint64_t imported = offload_.import().CoveredIn(word) & scene_.bitmap->Read(word);
-    ForEachBit(imported, word, [&](uint64_t granule) {
+    ForEachBit(offload_.import().CoveredIn(word), word, [&](uint64_t granule) {
       const Address object = granules.AddressOf(granule);
-      if (scene_.classes.IsOnlyScanned(scene_.classes.ClassOf(object))) closure.Scan(object);
+      // HotSpot never marks in a closed archive.
+      const bool marked = (scene_.bitmap->Read(word) >> granule % 64 & 1) != 0;
+      if (marked && scene_.classes.IsOnlyScanned(scene_.classes.ClassOf(object))) closure.Scan(object);
       bytes += scene_.classes.BytesOf(object);
     });
   }

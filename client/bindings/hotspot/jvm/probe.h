@@ -45,9 +45,8 @@ size_t Search(const std::vector<Address>& words, size_t pattern_words, const cha
   const Address* found = nullptr;
   for (size_t i = 0; i + pattern_words <= words.size(); ++i) {
     if (!matches(&words[i])) continue;
-    if (getenv("PROBE")) fprintf(stderr, "probe %s %zu of %zu\n", what, i, words.size());
     if (found == nullptr) found = &words[i];
-    if (!getenv("PROBE") && !std::equal(found, found + pattern_words, &words[i])) {
+    if (!std::equal(found, found + pattern_words, &words[i])) {
       throw Unserved(std::string("more than one place could be ") + what);
     }
   }

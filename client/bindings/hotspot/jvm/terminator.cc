@@ -6,8 +6,7 @@
 namespace gcoffload::hotspot {
 namespace {
 
-// How far to look. G1ConcurrentMark has the furthest, at about 130.
-constexpr size_t kOwnerWords = 256;
+// How far to look for a pointer.
 constexpr size_t kTaskWords = 8;
 constexpr uint32_t kMostWorkers = 4096;
 
@@ -40,8 +39,8 @@ bool Terminators::StartsAt(const Address* words) const {
   return IsQueueSetVtable(set[0]) && workers <= static_cast<uint32_t>(set[1]);
 }
 
-Terminator Terminators::MemberOf(Address object) const {
-  const size_t word = Search(Peek(object, kOwnerWords), 2, "the workers' terminator",
+Terminator Terminators::MemberOf(Address object, size_t within_words) const {
+  const size_t word = Search(Peek(object, within_words), 2, "the workers' terminator",
                              [&](const Address* words) { return StartsAt(words); });
   return {object + word * kWordBytes, reset_};
 }

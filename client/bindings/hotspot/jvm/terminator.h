@@ -30,8 +30,9 @@ class Terminators {
   explicit Terminators(const Libjvm& libjvm);
 
   bool IsQueueSetVtable(Address vtable) const;
-  // The first that is a member of the object, or that one of its first fields points at.
-  Terminator MemberOf(Address object) const;
+  // The one that is a member of the object, or that one of its first fields points at.
+  // A task has its own at about word 40, and past its end lies a stack with any old bytes.
+  Terminator MemberOf(Address object, size_t within_words = 64) const;
   Terminator PointedAtBy(Address object) const;
 
  private:

@@ -234,11 +234,11 @@ TEST_F(JavaClosure, MayOverflowG1sMarkStack) {
 // G1's verifiers pass whatever these counts are.
 class JavaLiveBytes : public Exec {
  protected:
-  void ExpectNativeSum(const Kind& kind, const Command& flags, const std::regex& count) {
+  void ExpectNativeSum(const Kind& kind, const Command& flags, const std::regex& count,
+                       const Command& program = {"Heaps", "map", "40", "1"}, double error = 0.01) {
     // Several workers would leave gaps that differ from run to run.
     const Command command =
-        Java(kind.flags + flags +
-             Command{"-XX:ParallelGCThreads=1", "-Xmn8m", "Heaps", "map", "40", "1"});
+        Java(kind.flags + flags + Command{"-XX:ParallelGCThreads=1", "-Xmn8m"} + program);
     const auto sum = [&](const std::string& log) {
       double total = 0;
       for (std::sregex_iterator match(log.begin(), log.end(), count); match != decltype(match)();
@@ -252,7 +252,7 @@ class JavaLiveBytes : public Exec {
     const double native = sum(RunProgram(command).out);
     ExpectServed(run.report(), kind, 1);
     EXPECT_GT(native, 0);
-    EXPECT_NEAR(offloaded, native, native / 100);
+    EXPECT_NEAR(offloaded, native, native * error);
   }
 };
 
@@ -264,6 +264,13 @@ TEST_F(JavaLiveBytes, AreG1sOwnAfterAFullCollection) {
 TEST_F(JavaLiveBytes, AreG1sOwnAfterConcurrentMarking) {
   ExpectNativeSum(kG1Concurrent, {"-Xms256m", "-Xlog:gc+liveness=trace"},
                   std::regex("SUMMARY.*[ -]live: ([0-9.]+) MB"));
+}
+
+// Without the counts of references it picks the popular regions, which have half as many cards more.
+TEST_F(JavaLiveBytes, ComeWithWhatLetsG1PickRegionsThatAreCheapToEvacuate) {
+  if (JdkFeature() < 25) GTEST_SKIP() << "only JDK 25 counts references";
+  ExpectNativeSum(kG1Concurrent, {"-Xms256m", "-Xmx256m", "-Xlog:gc+ergo+cset=trace"},
+                  std::regex("Prediction for group.*card_rs_length ([0-9]+)"), {"Popular"}, 0.15);
 }
 
 TEST_F(JavaLiveBytes, AreCheckedByVerifying) {

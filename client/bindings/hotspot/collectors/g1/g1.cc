@@ -6,9 +6,11 @@
 namespace gcoffload::hotspot {
 namespace {
 
-// How far into an object to look.
+// How far into an object to look. Past its end a neighbour of the same class could match.
+constexpr size_t kClosureWords = 5;
+constexpr size_t kWorkerTaskWords = 32;
 constexpr size_t kSmallObjectWords = 8;
-constexpr size_t kLargeObjectWords = 512;
+constexpr size_t kLargeObjectWords = 256;
 
 class G1Full : public Collector {
  public:
@@ -44,7 +46,7 @@ class G1Full : public Collector {
   std::unique_ptr<Bitmap> FindBitmap(const Classes&) override { return heap_->FindBitmap(); }
 
   bool FindLiveCounts(Address, Address object) override {
-    return heap_->FindLiveCounts(At(markers_), object, counts_);
+    return heap_->FindLiveCounts(Peek(At(markers_), kLargeObjectWords), object, counts_);
   }
 
   void AddLive(uint32_t, std::span<LiveBytes> live) override { counts_.Add(live); }
@@ -117,7 +119,7 @@ class G1Concurrent : public Collector {
   void NoteCycle() noexcept override { full_collections_ = heap_->full_collections; }
 
   Terminator TerminatorOf(Address, const Terminators& terminators) override {
-    if (!terminator_) terminator_ = terminators.MemberOf(heap_->ConcurrentMark());
+    if (!terminator_) terminator_ = terminators.MemberOf(heap_->ConcurrentMark(), kLargeObjectWords);
     return *terminator_;
   }
 
@@ -131,10 +133,10 @@ class G1Concurrent : public Collector {
 
   bool FindLiveCounts(Address closure, Address object) override {
     const Libjvm::Types tasks = jvm_.libjvm().TypesNamed("8G1CMTask");
-    const std::vector<Address> fields = Peek(closure, kSmallObjectWords);
+    const std::vector<Address> fields = Peek(closure, kClosureWords);
     const size_t task =
         Search(fields, 1, "G1CMTask", [&](const Address* field) { return tasks.Include(*field); });
-    return heap_->FindLiveCounts(fields[task], object, counts_);
+    return heap_->FindLiveCounts(Peek(fields[task], kWorkerTaskWords), object, counts_);
   }
 
   void AddLive(uint32_t, std::span<LiveBytes> live) override { counts_.Add(live); }

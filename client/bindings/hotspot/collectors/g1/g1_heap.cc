@@ -8,7 +8,6 @@ namespace {
 
 // How far into an object to look.
 constexpr size_t kBitmapOwnerWords = 32;
-constexpr size_t kCacheOwnerWords = 512;
 
 constexpr uint32_t kCacheEntries = 1024;  // G1RegionMarkStatsCache::RegionMarkStatsCacheSize
 constexpr size_t kMostWordsOfCounts = 8;
@@ -120,9 +119,8 @@ uint64_t G1Heap::MeasureStride(Address object) const {
   return word / region * kWordBytes;
 }
 
-bool G1Heap::FindLiveCounts(Address owner, Address object, LiveCounts& counts) const {
+bool G1Heap::FindLiveCounts(const std::vector<Address>& fields, Address object, LiveCounts& counts) const {
   // The counts, the entries, their number, hits, misses, and a mask for the number.
-  const std::vector<Address> fields = Peek(owner, kCacheOwnerWords);
   counts.first = fields[Search(fields, 6, "G1's counts of live words", [](const Address* words) {
     return static_cast<uint32_t>(words[2]) == kCacheEntries && words[5] == kCacheEntries - 1;
   })];

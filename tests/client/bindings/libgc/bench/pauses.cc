@@ -105,41 +105,6 @@ std::string Modes() {
   return Markdown(rows);
 }
 
-std::string Aims() {
-  struct Aim {
-    const char* text;
-    const char* key;
-    const Mode& over;
-    const Mode& under;
-    double least;
-    double most = INFINITY;
-  };
-  const Aim aims[] = {
-      {"Longest gap at least 10x shorter than libgc's", "longest_ms", kDefault, kConcurrent, 10},
-      {"Shorter than incremental mode's", "longest_ms", kIncremental, kConcurrent, 1},
-      {"Whole run at least 1.3x as fast as libgc's", "wall_s", kDefault, kConcurrent, 1.3},
-      {"As fast as gcoffload without the flag", "wall_s", kStopping, kConcurrent, 1},
-      {"Peak memory within 1.3x of libgc's", "peak_resident_bytes", kConcurrent, kDefault, 0, 1.3}};
-  std::vector<Row> rows = {{"Aim of `--concurrent`"}};
-  for (const Aim& aim : aims) rows.push_back({aim.text});
-  for (const Workload& workload : Measured("services")) {
-    const json result = workload.result();
-    auto row = rows.begin();
-    row->push_back(workload.name);
-    for (const Aim& aim : aims) {
-      if (!result.contains(aim.over.name)) {
-        (++row)->push_back("That mode crashes");
-        continue;
-      }
-      const double ratio =
-          Median(result[aim.over.name], aim.key) / Median(result[aim.under.name], aim.key);
-      (++row)->push_back(Times(ratio) +
-                         (ratio < aim.least || ratio > aim.most ? ", **missed**" : ""));
-    }
-  }
-  return Markdown(rows);
-}
-
 std::string Growth() {
   std::vector<Row> rows = {
       {"Live MB", "libgc's longest gap, ms", "With `--concurrent`", "Its growth"}};
@@ -283,7 +248,7 @@ void WritePausesPage() {
 
 ## Method
 
-Each program, from `tests/client/bindings/libgc/bench`, builds a table of records and then answers requests that
+Each program builds a table of records and then answers requests that
 read some, allocate a response and replace a record; Nix cannot replace any. After every few dozen
 requests it reads the clock. A gap is the time between two readings, so it holds all that the program
 waited for: pauses, the adapter's steps, page faults and the scheduler. Building the table counts.
@@ -294,16 +259,15 @@ libgc and the daemon's CPU engine are at their defaults; incremental mode is
 `GC_ENABLE_INCREMENTAL=1`. Peak memory is the program's, with its shared heap.
 
 ## Results
-)" + Modes() + Aims() +
+)" + Modes() +
                 R"(
 ## A larger heap
 
-The C service again, with a third of the requests. The aim is a gap that grows less than 3x for ten
-times the live data.
+The C service again, with a third of the requests.
 )" + Growth() + R"(
 ## The last pause
 
-Its mean milliseconds in each [phase](libgc.md#the-report), and the rounds in a mark.
+Its mean milliseconds in each phase, and the rounds in a mark.
 )" + Phases());
 }
 

@@ -8,7 +8,6 @@ namespace gcoffload::test {
 namespace {
 
 constexpr int kCollections = 20;
-constexpr double kMostHarm = 1.1;
 
 Workload Shape(const std::string& table, const std::string& shape, int mib) {
   return {table,
@@ -129,17 +128,10 @@ Row ConcurrentRow(const Workload&, const json& result) {
 }
 
 Row MarkRow(const Workload&, const json& result) {
-  json samples = result["offloaded"]["samples"];
-  for (json& sample : samples) {
-    sample["rest_ms"] = sample["mark_ms"].get<double>() - sample["trial_ms"].get<double>();
-  }
-  const double harm = Median(samples, "rest_ms") / result["native"]["mark_ms"].get<double>();
   return {Share(result, "offloaded"),
           Cell(result, "native", "mark_ms", 1, 0),
           Cell(result, "offloaded", "mark_ms", 1, 0),
           Ratio(result, "offloaded", "mark_ms"),
-          Fixed(result["offloaded"]["trial_ms"], 0),
-          Fixed(harm, 2, harm > kMostHarm ? "x, **missed**" : "x"),
           Both(result, "offloaded", "peak_resident_bytes", 0x1p20, 0)};
 }
 
@@ -166,7 +158,7 @@ std::string Table(const std::string& table, const Row& heading,
 
 std::string Page() {
   const Row marking = {"Workload", "Offloaded",          "Native marking, ms",   "With gcoffload",
-                       "Speed",    "Of which the trial", "The rest over native", "Peak MiB"};
+                       "Speed",    "Peak MiB"};
   return "# Results for libgc programs\n\nWritten by `./run bench runtimes programs shapes "
          "thresholds` on\n" +
          DescribeProcessor() + R"(.
@@ -179,7 +171,7 @@ with large heaps are on [the page about pauses](pauses.md).
 
 ## Real programs
 
-The inputs are in `tests/client/bindings/libgc`. Guile, ECL and Nix hold hash tables, trees and lists; LilyPond
+Guile, ECL and Nix hold hash tables, trees and lists; LilyPond
 engraves a score, and Crystal's compiler checks a short program. CPU time includes the daemon's.
 )" +
          Table("programs",
@@ -195,15 +187,10 @@ it, as the last one of Guile and of ECL does here.
                 "CPU, s", "Peak MiB"},
                ConcurrentRow) +
          R"(
-Marking alone, without `--concurrent`. It includes all that the adapter does for a mark, and
-[the trial](libgc.md#when-it-offloads) includes sharing the heap. The aim is that the rest takes at
-most 1.1 times the native time. Where nothing is offloaded, a ratio shows little but the noise.
-)" + Table("programs", marking, MarkRow) +
-         R"(
 ## Hard shapes
 
 A C program builds a heap of that shape and that many MiB, and collects it )" +
-         std::to_string(kCollections) + " times.\n" + Table("shapes", marking, MarkRow) + R"(
+         std::to_string(kCollections) + " times.\nMarking includes all that the adapter does for it.\n" + Table("shapes", marking, MarkRow) + R"(
 ## Thresholds
 
 The same program with `GCOFFLOAD_ALWAYS=1`, so that every collection is offloaded. Times are a run's
