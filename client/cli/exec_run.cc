@@ -165,7 +165,8 @@ RunResult RunWithAgents(const RunRequest& request) {
   const std::string agents =
       PathToPreload("libgcoffload-java-launcher.so") + ":" + PathToPreload("libgcoffload-libgc.so");
   const Descriptor shared(memfd_create("gcoffload-counters", MFD_CLOEXEC));
-  if (ftruncate(shared.get(), sizeof result.counters) != 0) {
+  result.counters.magic = binding::Counters::kMagic;
+  if (write(shared.get(), &result.counters, sizeof result.counters) != sizeof result.counters) {
     throw std::system_error(errno, std::generic_category(), "cannot create the counters");
   }
   const std::string counters_path =

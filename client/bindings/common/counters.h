@@ -25,6 +25,10 @@ struct CycleCounts {
 using Line = std::array<char, 256>;
 
 struct Counters {
+  // The path can outlive `gcoffload exec`, and come to name another file.
+  static constexpr uint64_t kMagic = 0x73746e756f436f47;
+
+  uint64_t magic;
   uint64_t processes;           // in which a collector started
   uint64_t idle_processes;      // which loaded one that the agent never saw start
   uint64_t declined_processes;  // JVMs that the agent left alone

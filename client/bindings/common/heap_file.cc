@@ -67,10 +67,10 @@ bool HeapFile::Discard(uint64_t offset, uint64_t size) const {
   return alias && kernel::Advise(alias.get() + offset, size, MADV_REMOVE) == 0;
 }
 
-bool HeapFile::MayHavePages() const {
+std::optional<uint64_t> HeapFile::ResidentBytes() const {
   struct stat status {};
-  return size_ != 0 &&
-         (!descriptor_.Intact() || fstat(descriptor_.get(), &status) != 0 || status.st_blocks != 0);
+  if (!descriptor_.Intact() || fstat(descriptor_.get(), &status) != 0) return std::nullopt;
+  return status.st_blocks * 512;
 }
 
 }  // namespace gcoffload::binding

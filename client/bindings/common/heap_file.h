@@ -3,6 +3,8 @@
 // such a page into a mapping of any part.
 #pragma once
 
+#include <optional>
+
 #include "shm/pages.h"
 
 namespace gcoffload::binding {
@@ -20,7 +22,8 @@ class HeapFile {
 
   // The pages read as zero and take no memory.
   bool Discard(uint64_t offset, uint64_t size) const;
-  bool MayHavePages() const;
+  // Unknown once the descriptor is lost.
+  std::optional<uint64_t> ResidentBytes() const;
 
   explicit operator bool() const { return size_ != 0; }
   const Descriptor& descriptor() const { return descriptor_; }

@@ -76,7 +76,7 @@ void SharedHeap::Add(void* address, uint64_t size, int protection, bool keep_byt
   if (shared()) ++epoch_;
   shared_ = false;
   // A later move could not tell which pages of a file's mapping to copy.
-  if (keep_bytes) Retire(kHeapRemapped);
+  if (keep_bytes) Retire(last_failure_);
 }
 
 void SharedHeap::Remove(void* address, uint64_t size) {
@@ -216,7 +216,7 @@ void SharedHeap::Tidy() {
   const Lock lock(*this);
   const Clock::time_point start = Clock::now();
   if (start < next_tidying_) return;
-  if (viewed_file_.MayHavePages()) viewed_file_.Discard(0, viewed_file_.size());
+  if (viewed_file_ && viewed_file_.ResidentBytes() != 0) viewed_file_.Discard(0, viewed_file_.size());
   next_tidying_ = start + kTidyingShare * (Clock::now() - start);
 }
 

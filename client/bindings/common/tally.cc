@@ -24,12 +24,16 @@ Tally::Tally() {
   const char* const path = secure_getenv(kCountersVariable);
   if (path == nullptr) return;
   const Descriptor file(open(path, O_RDWR | O_CLOEXEC));
-  // The path can outlive `gcoffload exec`, and come to name something else.
-  if (fcntl(file.get(), F_GET_SEALS) < 0 || lseek(file.get(), 0, SEEK_END) != sizeof(Counters)) {
-    return;
-  }
+  // A filter may be in force, so these are only calls that the dynamic loader has made too.
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0 || status.st_size != sizeof(Counters)) return;
   void* shared = mmap(nullptr, sizeof(Counters), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-  if (shared != MAP_FAILED) counters_ = static_cast<Counters*>(shared);
+  if (shared == MAP_FAILED) return;
+  if (static_cast<Counters*>(shared)->magic == Counters::kMagic) {
+    counters_ = static_cast<Counters*>(shared);
+  } else {
+    munmap(shared, sizeof(Counters));
+  }
 }
 
 Tally::~Tally() {

@@ -14,6 +14,8 @@ constexpr int kForecastShare = 50;
 constexpr int kSharingShare = 7;
 // A quarter of a chunk, at a block each.
 constexpr uint32_t kRefillsBetweenTending = 128;
+// A huge page that stays half empty is then a few percent of the heap.
+constexpr uint64_t kLeastForHugePages = 24 << 20;
 constexpr int kTendingShare = 50;
 constexpr std::chrono::seconds kBetweenAccounts{1};
 
@@ -50,12 +52,14 @@ bool Adapter::IsTendingDue() {
 
 void Adapter::TendMemory() {
   arena_.Tidy();
-  if (rounds_ || !arena_.shared() || arena_.addresses().size < settings_.min_heap_bytes) return;
+  if (rounds_ || !arena_.shared() || arena_.addresses().size < kLeastForHugePages) return;
   const Clock::time_point start = Clock::now();
   if (start < next_tending_.load(std::memory_order_relaxed)) return;
   const auto fill = [](void* adapter) {
     Adapter& self = *static_cast<Adapter*>(adapter);
-    return MakeFillingChunkHuge(self.libgc_, self.arena_) ? adapter : nullptr;
+    const Arena::Lock lock(self.arena_);
+    const bool large = self.arena_.file().ResidentBytes() >= kLeastForHugePages;
+    return large && MakeFillingChunkHuge(self.libgc_, self.arena_) ? adapter : nullptr;
   };
   if (libgc_.call_with_lock(fill, this) != nullptr) return;
   // The rest must be copied, which only the daemon's marks win back.

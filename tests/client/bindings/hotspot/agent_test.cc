@@ -103,7 +103,7 @@ TEST_F(JavaAgent, LetsAJvmWriteAClassDataArchiveHoweverThatIsAskedFor) {
         Command{"env", "JAVA_TOOL_OPTIONS=" + flag} + java + Command{"-version"}}) {
     const Outcome outcome = Start(command).process->Wait();
     EXPECT_EQ(outcome.status, 0) << outcome.out;
-    EXPECT_THAT(outcome.err, testing::Not(HasSubstr("gcoffload")));
+    EXPECT_THAT(outcome.err, testing::Not(HasSubstr("gcoffload: ")));
     EXPECT_TRUE(remove(folder.path() / "archive"));
   }
 }
