@@ -34,6 +34,7 @@ class Agent {
     if (log_meter_) log_meter_->Install();
     if (log_hook_) log_hook_->Install();
     heap_.Install();
+    jvm_.libjvm().Rest();
     steward_.Start();
   }
 

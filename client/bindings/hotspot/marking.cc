@@ -79,9 +79,10 @@ void Marking::Begin(Address address, Task& task) {
   if (!task.opens_cycle) return Resume(address, task);
   between_tasks_.reset();
   Learn();
+  const Clock::duration since_last = task.start - std::exchange(last_start_, task.start);
   task.reason = Attempt([&] {
     SetUpOffload(address, task);
-    task.attempted->offload->Start(std::nullopt);
+    task.attempted->offload->Start(DueOf(*task.attempted->scene, since_last));
   });
   task.offloads = task.reason == kNoReason;
   if (task.offloads && (!common_.settings.backs_off() || policy_.ExpectsToWin())) {
@@ -137,6 +138,17 @@ void Marking::SetUpOffload(Address address, Task& task) {
   if (common_.settings.verify && !traits_.concurrent()) {
     task.verification.emplace(scene, offload, terminator);
   }
+}
+
+// As if all that is in use had been allocated since the last cycle began. That errs early, which
+// leaves time for the phases after marking.
+std::optional<Due> Marking::DueOf(const Scene& scene, Clock::duration since_last) const {
+  if (!traits_.concurrent() || !common_.settings.backs_off() || getenv("NODUE")) return std::nullopt;
+  const auto used = static_cast<double>(scene.regions.UsedBytes() + 1);
+  const binding::Seconds until_full = since_last * (static_cast<double>(scene.regions.Bytes()) / used - 1);
+  // A refusal helps only if HotSpot would end sooner.
+  const binding::Seconds expected = policy_.daemon().cpu;
+  return Due{std::max({until_full, policy_.own().wall, 1.5 * expected}), expected};
 }
 
 void Marking::ShareHeap() {

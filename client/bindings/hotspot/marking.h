@@ -66,6 +66,7 @@ class Marking {
   void Time(const Task& task, Clock::duration took);
   void Learn();
   void ShareHeap();
+  std::optional<Due> DueOf(const Scene& scene, Clock::duration since_last) const;
   binding::Seconds Forecast(const Scene& scene, uint32_t workers) const;
 
   Common& common_;
@@ -81,6 +82,7 @@ class Marking {
   Gathering<Task> final_task_;
   std::unique_ptr<Attempted> between_tasks_;  // of one cycle
   std::optional<Timing> timing_;
+  Clock::time_point last_start_ = Clock::now();  // of a cycle
 };
 
 }  // namespace gcoffload::hotspot

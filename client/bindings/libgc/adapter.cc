@@ -171,14 +171,14 @@ Reason Adapter::Mark() {
       !second_mark_.emplace(connection_.layout(), arena_, connection_.blocks()).RememberStart()) {
     return kOutOfMemory;
   }
-  const Reason reason = offload_.emplace(connection_).Mark();
+  const Reason reason = mark_.emplace(connection_).Mark();
   if (reason == kNoReason && second_mark_) second_mark_->Arm();
   return reason;
 }
 
 StackEntry* Adapter::Rewind() {
   if (!collection_) return rounds_->Rewind();
-  collection_->daemon_did_most = offload_->DaemonDidMost();
+  collection_->daemon_did_most = mark_->DaemonDidMost();
   return second_mark_->Rewind();
 }
 
@@ -192,12 +192,12 @@ void Adapter::EndMark(bool finished) {
       const uint64_t lost = second_mark_->CountLostMarks(first_lost);
       tally_.CountComparison("libgc", lost, first_lost);
     } else {
-      collection.daemon_did_most = offload_ && offload_->DaemonDidMost();
+      collection.daemon_did_most = mark_ && mark_->DaemonDidMost();
     }
     if (!collection.daemon_did_most) collection.reason = kMostlyLocal;
   }
   second_mark_.reset();
-  offload_.reset();
+  mark_.reset();
   const Clock::duration took = Clock::now() - *std::exchange(collection.mark_start, std::nullopt);
   collection.marking += took;
   if (IsLearning()) collection.cpu = binding::CpuTime(CLOCK_PROCESS_CPUTIME_ID) - collection.cpu_at_start;
@@ -230,7 +230,7 @@ void Adapter::Learn() {
     tally_.AddMarkTime(took);
   }
   if (!measures_daemon) return policy_.NoteOwn(cost, forecast_);
-  cost.cpu += connection_.tenant().DaemonCpu();
+  cost.cpu += connection_.arena_space().DaemonCpu();
   const Seconds saved_before = policy_.saved_cpu();
   policy_.NoteOffloaded(cost, forecast_);
   tally_.AddSavedCpu(policy_.saved_cpu() - saved_before);

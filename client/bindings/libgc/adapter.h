@@ -7,7 +7,7 @@
 #include "client/bindings/common/settings.h"
 #include "client/bindings/common/tally.h"
 #include "client/bindings/libgc/forecast.h"
-#include "client/bindings/libgc/offload.h"
+#include "client/bindings/libgc/stopped_mark.h"
 #include "client/bindings/libgc/rounds.h"
 
 namespace gcoffload::libgc {
@@ -95,7 +95,7 @@ class Adapter {
   std::atomic<bool> wants_huge_pages_ = false;
 
   std::optional<Collection> collection_;
-  std::optional<Offload> offload_;
+  std::optional<StoppedMark> mark_;
   std::optional<SecondMark> second_mark_;
 };
 

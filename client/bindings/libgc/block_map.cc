@@ -60,7 +60,7 @@ uint32_t BlockMap::ClassOf(const Header& header) {
   uint64_t* const known = classes_.Insert(VmAddress{key});
   if (known == nullptr) return GCO_CLASS_FREE;
   if (uint32_t number = 0;
-      *known == 0 && gco_block_class_add(tenant_.heap(), &desc, &number) == GCO_OK) {
+      *known == 0 && gco_block_class_add(arena_space_.heap(), &desc, &number) == GCO_OK) {
     *known = number;
   }
   return static_cast<uint32_t>(*known);
@@ -70,7 +70,7 @@ void BlockMap::FreeSpans(size_t first, size_t end) {
   for (size_t block = first; block < end; ++block) {
     if (spans_[block].header == nullptr || (only_changes_ && spans_[block].small)) continue;
     spans_[block] = {};
-    gco_space_set_span(tenant_.space(), reinterpret_cast<void*>(base_ + block * kBlockSize),
+    gco_space_set_span(arena_space_.space(), reinterpret_cast<void*>(base_ + block * kBlockSize),
                        kBlockSize, GCO_CLASS_FREE);
   }
 }
@@ -85,7 +85,7 @@ bool BlockMap::SetSpan(Header& header) {
   if (block_class == GCO_CLASS_FREE) return false;
   if (span.block_class != block_class || span.granules * kGranule != size) {
     FreeSpans(first + 1, end);
-    if (gco_space_set_span(tenant_.space(), reinterpret_cast<void*>(header.block), size,
+    if (gco_space_set_span(arena_space_.space(), reinterpret_cast<void*>(header.block), size,
                            block_class) != GCO_OK) {
       return false;
     }
@@ -124,12 +124,12 @@ Reason BlockMap::Add(Header& header) {
 }
 
 Reason BlockMap::Walk(bool only_changes) {
-  for (uint32_t offset = 0; !tenant_.interior_pointers() && offset < kBlockSize; ++offset) {
-    if (layout_.displacements[offset] != 0) gco_space_add_displacement(tenant_.space(), offset);
+  for (uint32_t offset = 0; !arena_space_.interior_pointers() && offset < kBlockSize; ++offset) {
+    if (layout_.displacements[offset] != 0) gco_space_add_displacement(arena_space_.space(), offset);
   }
   const uint64_t size = arena_.addresses().size;
-  if (size > tenant_.addresses().size) return kNotShared;
-  if (!spans_.Reserve(tenant_.addresses().size / kBlockSize) ||
+  if (size > arena_space_.addresses().size) return kNotShared;
+  if (!spans_.Reserve(arena_space_.addresses().size / kBlockSize) ||
       !chunks_.Resize(DivideRoundingUp(size, kChunkSize))) {
     return kOutOfMemory;
   }
@@ -163,10 +163,10 @@ Reason BlockMap::Refresh() {
     Chunk& chunk = chunks_[i];
     void* const address = reinterpret_cast<void*>(base_ + i * kChunkSize);
     if ((arena_.TakeDiscarded(i) || !chunk.in_use) && std::exchange(chunk.committed, false)) {
-      gco_space_decommit(tenant_.space(), address, kChunkSize);
+      gco_space_decommit(arena_space_.space(), address, kChunkSize);
     }
     if (chunk.in_use && !std::exchange(chunk.committed, true) &&
-        gco_space_commit(tenant_.space(), address, kChunkSize) != GCO_OK) {
+        gco_space_commit(arena_space_.space(), address, kChunkSize) != GCO_OK) {
       return kOutOfMemory;
     }
   }

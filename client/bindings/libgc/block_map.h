@@ -19,7 +19,7 @@
 #pragma once
 
 #include "client/bindings/libgc/libgc.h"
-#include "client/bindings/libgc/tenant.h"
+#include "client/bindings/libgc/arena_space.h"
 #include "shm/address_map.h"
 #include "shm/sparse_array.h"
 
@@ -27,8 +27,8 @@ namespace gcoffload::libgc {
 
 class BlockMap {
  public:
-  BlockMap(const Layout& layout, Arena& arena, const Tenant& tenant)
-      : layout_(layout), arena_(arena), tenant_(tenant) {}
+  BlockMap(const Layout& layout, Arena& arena, const ArenaSpace& arena_space)
+      : layout_(layout), arena_(arena), arena_space_(arena_space) {}
 
   // These return why the daemon cannot mark, or kNoReason. After a failure the map is of no
   // more use. Refresh comes in the pause, with the arena locked.
@@ -110,7 +110,7 @@ class BlockMap {
 
   const Layout& layout_;
   Arena& arena_;
-  const Tenant& tenant_;
+  const ArenaSpace& arena_space_;
   const uintptr_t base_ = Raw(arena_.addresses().begin);
   SparseArray<Span> spans_;  // for each block of the space
   size_t blocks_ = 0;        // that the arena has

@@ -17,17 +17,17 @@ constexpr size_t kMostDeferred = 1 << 16;
 }  // namespace
 
 ConcurrentMark::ConcurrentMark(Connection& connection, bool verify)
-    : connection_(connection), tracer_(connection, true), mirror_(connection) {
+    : connection_(connection), relay_(connection, true), mirror_(connection) {
   if (verify) verifier_.emplace(connection);
 }
 
 bool ConcurrentMark::Begin() {
   return mirror_.Reserve() && connection_.blocks().Refresh() == kNoReason &&
-         gco_prepare(connection_.tenant().heap(), GCO_CYCLE_CONCURRENT) == GCO_OK;
+         gco_prepare(connection_.arena_space().heap(), GCO_CYCLE_CONCURRENT) == GCO_OK;
 }
 
 bool ConcurrentMark::BeforePause() {
-  const bool ready = tracer_.deferred_objects() <= kMostDeferred &&
+  const bool ready = relay_.deferred_objects() <= kMostDeferred &&
                      connection_.blocks().DescribeChanges() == kNoReason &&
                      (!verifier_ || verifier_->BeforeClearing());
   phase_ends_[binding::kDescribing] = Clock::now();
@@ -44,10 +44,10 @@ Deadline ConcurrentMark::Patience(bool must_finish) const {
 
 void ConcurrentMark::Await(Deadline deadline) {
   while (closure_ == GCO_PENDING) {
-    closure_ = tracer_.Poll();
+    closure_ = relay_.Poll();
     if (closure_ != GCO_PENDING) last_round_ = Clock::now() - round_start_;
     if (closure_ != GCO_PENDING || Clock::now() >= deadline) return;
-    gco_closure_wait(connection_.tenant().heap(), 1);
+    gco_closure_wait(connection_.arena_space().heap(), 1);
   }
 }
 
@@ -57,20 +57,20 @@ ConcurrentMark::Progress ConcurrentMark::CloseInPause(Deadline deadline) {
     closure_ = GCO_PENDING;
     if (deadline != Deadline::min()) Await(deadline);
     if (closure_ == GCO_PENDING) return Progress::kUnderWay;
-    if (closure_ != GCO_OK || !tracer_.TakeDeferred()) return Progress::kFailed;
-    if (!tracer_.has_procedures_to_run() || closures == Tracer::kMostRounds) return Progress::kDone;
-    if (!tracer_.Continue()) return Progress::kFailed;
+    if (closure_ != GCO_OK || !relay_.TakeDeferred()) return Progress::kFailed;
+    if (!relay_.has_procedures_to_run() || closures == Relay::kMostRounds) return Progress::kDone;
+    if (!relay_.Continue()) return Progress::kFailed;
   }
 }
 
 ConcurrentMark::Progress ConcurrentMark::Pause(size_t uncollectable_entries, bool must_finish) {
   phase_ends_[binding::kRoots] = Clock::now();
   if (connection_.Refresh() != kNoReason || (verifier_ && !verifier_->AfterRoots()) ||
-      !mirror_.SendPresets() || gco_rescan(connection_.tenant().heap(), nullptr) != GCO_OK) {
+      !mirror_.SendPresets() || gco_rescan(connection_.arena_space().heap(), nullptr) != GCO_OK) {
     return Progress::kFailed;
   }
   round_start_ = phase_ends_[binding::kWrittenPages] = Clock::now();
-  if (!tracer_.Start(finds_uncollectable_objects() ? uncollectable_entries : 0))
+  if (!relay_.Start(finds_uncollectable_objects() ? uncollectable_entries : 0))
     return Progress::kFailed;
   ++rounds_;
   reconciled_ = false;
@@ -85,11 +85,11 @@ ConcurrentMark::Progress ConcurrentMark::Pause(size_t uncollectable_entries, boo
 bool ConcurrentMark::Finish() {
   if (verifier_ && !verifier_->FindStaleWords()) return false;
   phase_ends_[binding::kClosure] = Clock::now();
-  if (!tracer_.HandBack(verifier_ ? verifier_->stale_words() : std::span<const uintptr_t>())) {
+  if (!relay_.HandBack(verifier_ ? verifier_->stale_words() : std::span<const uintptr_t>())) {
     return false;
   }
   mirror_.WriteRest();
-  if (tracer_.work_left()) marks_at_hand_back_ = connection_.blocks().CountHeaderMarks();
+  if (relay_.work_left()) marks_at_hand_back_ = connection_.blocks().CountHeaderMarks();
   if (verifier_) verifier_->second_mark().Arm();
   phase_ends_[binding::kWritingBack] = Clock::now();
   return true;

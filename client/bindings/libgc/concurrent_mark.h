@@ -19,7 +19,7 @@
 #include "client/bindings/common/tally.h"
 #include "client/bindings/libgc/mark_mirror.h"
 #include "client/bindings/libgc/round_verifier.h"
-#include "client/bindings/libgc/tracer.h"
+#include "client/bindings/libgc/relay.h"
 
 namespace gcoffload::libgc {
 
@@ -62,7 +62,7 @@ class ConcurrentMark {
   bool Finish();
 
   Connection& connection_;
-  Tracer tracer_;
+  Relay relay_;
   MarkMirror mirror_;
   std::optional<RoundVerifier> verifier_;
   uint32_t rounds_ = 0;

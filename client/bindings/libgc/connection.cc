@@ -3,7 +3,7 @@
 #include <sys/single_threaded.h>
 
 #include "client/bindings/common/sandbox.h"
-#include "client/bindings/libgc/tracer.h"
+#include "client/bindings/libgc/relay.h"
 
 namespace gcoffload::libgc {
 namespace {
@@ -30,7 +30,7 @@ Connection::Connection(Library library, const binding::Settings& settings, bindi
                 gco_tracking_check() == GCO_OK;
   if (concurrent_) arena_.UseSmallEntries();
   // The first heap registers fork handlers, which is not safe under libgc's lock.
-  tenant_.emplace(arena_, false, settings_, tally_);
+  arena_space_.emplace(arena_, false, settings_, tally_);
 }
 
 void* Connection::Allocate(size_t size, int protection) {
@@ -55,7 +55,7 @@ Reason Connection::GiveUp(Reason reason) {
 
 void Connection::Disconnect() {
   blocks_.reset();
-  tenant_.reset();
+  arena_space_.reset();
 }
 
 Reason Connection::CheckHeap() {
@@ -87,29 +87,29 @@ Reason Connection::CheckLimits() {
   return kAddressSpaceLimit;
 }
 
-void Connection::RenewTenant() {
+void Connection::RenewSpace() {
   const bool interior_pointers = libgc_.interior_pointers() != 0;
-  if (tenant_ && tenant_->IsCurrent(interior_pointers)) return;
+  if (arena_space_ && arena_space_->IsCurrent(interior_pointers)) return;
   Disconnect();
-  tenant_.emplace(arena_, interior_pointers, settings_, tally_);
+  arena_space_.emplace(arena_, interior_pointers, settings_, tally_);
 }
 
 void Connection::GiveAccount() {
   if (!tally_.HasNews() || settings_.disabled || CheckLimits() != kNoReason) return;
-  RenewTenant();
-  tenant_->GiveAccount();
+  RenewSpace();
+  arena_space_->GiveAccount();
 }
 
 Reason Connection::Connect(Deadline share_until) {
   // Before the tenant is made, as this changes the epoch.
   if (const Arena::Lock lock(arena_); !arena_.file().descriptor().Intact()) arena_.Unshare();
-  RenewTenant();
+  RenewSpace();
   // First, so that the arena is not shared for nothing.
-  if (const Reason reason = tenant_->Join()) return reason;
+  if (const Reason reason = arena_space_->Join()) return reason;
   const Arena::Lock lock(arena_);
   if (const Reason reason = arena_.Share(share_until)) return reason;
-  if (const Reason reason = tenant_->Borrow(concurrent_)) return reason;
-  if (!blocks_) blocks_.emplace(*layout_, arena_, *tenant_);
+  if (const Reason reason = arena_space_->Borrow(concurrent_)) return reason;
+  if (!blocks_) blocks_.emplace(*layout_, arena_, *arena_space_);
   return kNoReason;
 }
 
@@ -130,7 +130,7 @@ Reason Connection::Describe() {
 }
 
 bool Connection::IsCurrent() const {
-  return blocks_ && arena_.shared() && tenant_->IsCurrent(libgc_.interior_pointers() != 0);
+  return blocks_ && arena_.shared() && arena_space_->IsCurrent(libgc_.interior_pointers() != 0);
 }
 
 Reason Connection::Refresh() {

@@ -45,11 +45,11 @@ class Connection {
 
   // Each once the call that makes it has succeeded.
   const Layout& layout() const { return *layout_; }
-  Tenant& tenant() { return *tenant_; }
+  ArenaSpace& arena_space() { return *arena_space_; }
   BlockMap& blocks() { return *blocks_; }
 
  private:
-  void RenewTenant();
+  void RenewSpace();
   Reason GiveUp(Reason reason);
 
   const Libgc libgc_;
@@ -60,7 +60,7 @@ class Connection {
   Arena arena_;
   std::atomic<Reason> lasting_reason_ = kNoReason;
   std::optional<Layout> layout_;
-  std::optional<Tenant> tenant_;
+  std::optional<ArenaSpace> arena_space_;
   std::optional<BlockMap> blocks_;
 };
 

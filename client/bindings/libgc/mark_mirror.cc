@@ -9,7 +9,7 @@ constexpr size_t kPrefetchDistance = 16;
 }  // namespace
 
 bool MarkMirror::Reserve() {
-  const size_t blocks = tenant_.addresses().size / kBlockSize;
+  const size_t blocks = arena_space_.addresses().size / kBlockSize;
   return written_.Reserve(blocks) && counts_.Reserve(blocks);
 }
 
@@ -51,7 +51,7 @@ bool MarkMirror::SendPresets() {
   blocks_.ForEachLargeObject(
       [&](const Header& header, size_t block) { NotePresets(header, block); });
   for (const uintptr_t object : presets_) {
-    out_of_memory_ |= gco_space_preset_range(tenant_.space(), reinterpret_cast<void*>(object),
+    out_of_memory_ |= gco_space_preset_range(arena_space_.space(), reinterpret_cast<void*>(object),
                                              kGranule) != GCO_OK;
   }
   presets_.Clear();

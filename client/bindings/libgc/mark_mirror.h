@@ -16,7 +16,7 @@ namespace gcoffload::libgc {
 class MarkMirror {
  public:
   explicit MarkMirror(Connection& connection)
-      : layout_(connection.layout()), tenant_(connection.tenant()), blocks_(connection.blocks()) {}
+      : layout_(connection.layout()), arena_space_(connection.arena_space()), blocks_(connection.blocks()) {}
 
   // False from these two means out of memory.
   [[nodiscard]] bool Reserve();
@@ -34,13 +34,13 @@ class MarkMirror {
   using BlockMarks = std::array<uint64_t, kMarkWordsInBlock>;
 
   const BlockMarks& DaemonsMarks(size_t block) const {
-    return reinterpret_cast<const BlockMarks*>(tenant_.marks())[block];
+    return reinterpret_cast<const BlockMarks*>(arena_space_.marks())[block];
   }
   void NotePresets(const Header& header, size_t block);
   void Write(Header& header, size_t block);
 
   const Layout& layout_;
-  const Tenant& tenant_;
+  const ArenaSpace& arena_space_;
   const BlockMap& blocks_;
   // For each block of small objects, what the daemon had and the header's count, when last seen.
   SparseArray<BlockMarks> written_;

@@ -5,7 +5,7 @@
 namespace gcoffload::libgc {
 
 gco_roots* RootSender::roots() {
-  if (roots_ == nullptr) roots_ = gco_roots_begin(tenant_.heap(), 0);
+  if (roots_ == nullptr) roots_ = gco_roots_begin(arena_space_.heap(), 0);
   return roots_;
 }
 

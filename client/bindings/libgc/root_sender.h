@@ -11,8 +11,8 @@ namespace gcoffload::libgc {
 class RootSender {
  public:
   // Without `batches`, all roots go into one closure.
-  RootSender(const Tenant& tenant, const BlockMap& blocks, bool batches)
-      : tenant_(tenant), blocks_(blocks), batch_(batches ? kBatch : SIZE_MAX) {}
+  RootSender(const ArenaSpace& arena_space, const BlockMap& blocks, bool batches)
+      : arena_space_(arena_space), blocks_(blocks), batch_(batches ? kBatch : SIZE_MAX) {}
 
   // Takes an entry with a length or a bitmap. False if the batch is full: then the entry is what
   // is left of it.
@@ -28,10 +28,10 @@ class RootSender {
   gco_roots* roots();
   void SendWord(uintptr_t word);
 
-  const Tenant& tenant_;
+  const ArenaSpace& arena_space_;
   const BlockMap& blocks_;
   const size_t batch_;
-  const AddressRange space_ = tenant_.addresses();
+  const AddressRange space_ = arena_space_.addresses();
   gco_roots* roots_ = nullptr;
   size_t sent_ = 0;
   std::array<uintptr_t, 256> recent_{};  // tables of roots repeat themselves

@@ -30,7 +30,7 @@ bool RoundVerifier::Remember(uintptr_t word) {
 }
 
 bool RoundVerifier::RememberLooseWords() {
-  const AddressRange space = connection_.tenant().addresses();
+  const AddressRange space = connection_.arena_space().addresses();
   const BlockMap& blocks = connection_.blocks();
   return connection_.layout().ForEachHeader([&](const Header& header) {
     if (header.descriptor == 0) return true;

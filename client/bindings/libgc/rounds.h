@@ -74,6 +74,12 @@ class Rounds {
   }
 
  private:
+  using Progress = ConcurrentMark::Progress;
+
+  // Work that can be divided takes this long at a time, well under a last pause.
+  static constexpr std::chrono::microseconds kSlice{1000};
+  static constexpr std::chrono::microseconds kBetweenSteps{250};
+
   enum class Stage { kIdle, kSweeping, kDescribing, kArming, kMarking, kEnded };
 
   struct PauseState {

@@ -156,6 +156,10 @@ std::vector<Address*> Libjvm::Imports(std::string_view name) const {
   return slots;
 }
 
+void Libjvm::Rest() const {
+  madvise(const_cast<char*>(file_.get()), file_.get_deleter().size, MADV_DONTNEED);
+}
+
 void Libjvm::Patch(Address& slot, Address value) const {
   const Address page = PageOf(reinterpret_cast<Address>(&slot));
   const auto protect = [&](int protection) {

@@ -56,6 +56,8 @@ class Libjvm {
   Address& Slot(const std::string& class_name, const std::string& method) const;
   // The entries through which libjvm calls another library's function.
   std::vector<Address*> Imports(std::string_view name) const;
+  // Lets go of the file's pages, which most JVMs never need again.
+  void Rest() const;
   void Patch(Address& slot, Address value) const;
 
  private:

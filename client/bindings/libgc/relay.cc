@@ -1,4 +1,4 @@
-#include "client/bindings/libgc/tracer.h"
+#include "client/bindings/libgc/relay.h"
 
 #include <bit>
 
@@ -36,28 +36,28 @@ bool EnlargeMarkStack(const Layout& layout, Arena& arena, size_t capacity) {
   return true;
 }
 
-Tracer::Tracer(Connection& connection, bool concurrent)
+Relay::Relay(Connection& connection, bool concurrent)
     : libgc_(connection.libgc()),
       layout_(connection.layout()),
       arena_(connection.arena()),
-      tenant_(connection.tenant()),
+      arena_space_(connection.arena_space()),
       blocks_(connection.blocks()),
       concurrent_(concurrent),
-      sender_(tenant_, blocks_, !concurrent) {}
+      sender_(arena_space_, blocks_, !concurrent) {}
 
-bool Tracer::Have(bool memory) {
+bool Relay::Have(bool memory) {
   out_of_memory_ |= !memory;
   return memory;
 }
 
-bool Tracer::Defer(uintptr_t object) {
+bool Relay::Defer(uintptr_t object) {
   if (!concurrent_) return Have(deferred_.Push(object));
   uint64_t* const known = is_deferred_.Insert(VmAddress{object});
   return Have(known != nullptr && (std::exchange(*known, 1) != 0 || deferred_.Push(object)));
 }
 
 // The heap may have changed since the closure, so nothing is looked up here.
-bool Tracer::Receive(const gco_list& items) {
+bool Relay::Receive(const gco_list& items) {
   return std::ranges::all_of(std::span(items.items, items.count), [&](const gco_item& item) {
     if (item.kind == GCO_ITEM_OBJECT) return Defer(reinterpret_cast<uintptr_t>(item.object));
     return item.kind != GCO_ITEM_NEAR_MISS ||
@@ -66,7 +66,7 @@ bool Tracer::Receive(const gco_list& items) {
   });
 }
 
-bool Tracer::TakeDeferred() {
+bool Relay::TakeDeferred() {
   for (; taken_ < deferred_.size(); ++taken_) {
     const uintptr_t object = deferred_[taken_];
     if (concurrent_ && libgc_.BaseOf(object) != object) continue;  // freed since
@@ -76,17 +76,17 @@ bool Tracer::TakeDeferred() {
   return true;
 }
 
-bool Tracer::EndRoots() {
+bool Relay::EndRoots() {
   sender_.EndBatch();
-  return std::exchange(has_roots_, true) || gco_pre_closure(tenant_.heap()) == GCO_OK;
+  return std::exchange(has_roots_, true) || gco_pre_closure(arena_space_.heap()) == GCO_OK;
 }
 
-bool Tracer::Close() {
+bool Relay::Close() {
   gco_list items{};
-  return EndRoots() && gco_closure(tenant_.heap(), 0, &items) == GCO_OK && Receive(items);
+  return EndRoots() && gco_closure(arena_space_.heap(), 0, &items) == GCO_OK && Receive(items);
 }
 
-bool Tracer::Send(std::span<const StackEntry> entries) {
+bool Relay::Send(std::span<const StackEntry> entries) {
   for (StackEntry entry : entries) {
     // libgc has marked this object, so it will not push it in a later round.
     if (concurrent_ && (entry.descriptor & GC_DS_TAGS) >= GC_DS_PROC) {
@@ -106,7 +106,7 @@ bool Tracer::Send(std::span<const StackEntry> entries) {
 }
 
 // A procedure marks in the headers, and pushes what it has marked.
-bool Tracer::RunProcedures() {
+bool Relay::RunProcedures() {
   MarkStack& stack = *layout_.stack;
   running_.Clear();
   running_.swap(in_hand_);
@@ -126,7 +126,7 @@ bool Tracer::RunProcedures() {
   return Send(running_);
 }
 
-bool Tracer::Trace() {
+bool Relay::Trace() {
   if (!Send(layout_.stack->entries()) || !Close()) return false;
   for (uint32_t round = 1; TakeDeferred(); ++round) {
     if (in_hand_.empty() || round == kMostRounds) return true;
@@ -137,7 +137,7 @@ bool Tracer::Trace() {
 
 // libgc scans every marked object again, which covers what the procedures marked. Only its entries
 // lead to dead objects that await a disclaim procedure, as those are not marked.
-void Tracer::Abandon() const {
+void Relay::Abandon() const {
   if (!stack_reused_) return;
   layout_.stack->top = std::ranges::copy(libgcs_entries_, layout_.stack->base).out - 1;
   layout_.progress->state = MarkState::kInvalid;
@@ -145,11 +145,11 @@ void Tracer::Abandon() const {
 
 // A root stays marked, and is scanned again when it is written. libgc sets these marks when it
 // makes or sweeps a block, so a block of small objects needs one look.
-void Tracer::SendUncollectableObjects() {
+void Relay::SendUncollectableObjects() {
   const auto send = [&](const Header& header, size_t block) {
     std::array<uint64_t, kMarkWordsInBlock> marks{};
     layout_.ReadMarks(header, marks.data());
-    ForEachMarkBut(header, marks.data(), tenant_.marks() + block * kMarkWordsInBlock,
+    ForEachMarkBut(header, marks.data(), arena_space_.marks() + block * kMarkWordsInBlock,
                    [&](uintptr_t object) { sender_.SendObject(object); });
   };
   for (const size_t block : blocks_.small_uncollectable_blocks().subspan(uncollectable_sent_)) {
@@ -161,27 +161,27 @@ void Tracer::SendUncollectableObjects() {
   });
 }
 
-bool Tracer::Start(size_t skipped_entries) {
+bool Relay::Start(size_t skipped_entries) {
   in_hand_.Clear();  // what an earlier pause left there is among the deferred
   taken_ = 0;
   SendUncollectableObjects();
   return Send(layout_.stack->entries().subspan(skipped_entries)) && Continue();
 }
 
-bool Tracer::Continue() {
+bool Relay::Continue() {
   for (uint32_t round = 0; round < kMostRounds; ++round) {
     if (!TakeDeferred() || !RunProcedures()) return false;
   }
-  return EndRoots() && gco_closure_start(tenant_.heap(), 0) == GCO_OK;
+  return EndRoots() && gco_closure_start(arena_space_.heap(), 0) == GCO_OK;
 }
 
-gco_status Tracer::Poll() {
+gco_status Relay::Poll() {
   gco_list items{};
-  const gco_status status = gco_closure_poll(tenant_.heap(), &items);
+  const gco_status status = gco_closure_poll(arena_space_.heap(), &items);
   return status != GCO_OK || Receive(items) ? status : GCO_ERROR_NO_MEMORY;
 }
 
-bool Tracer::CollectNearMisses() {
+bool Relay::CollectNearMisses() {
   return std::ranges::all_of(near_misses_, [&](const NearMiss& miss) {
     // No miss, only newer than its closure. Where it still counts, a later one has followed it.
     if (concurrent_ && blocks_.HasNewSmallObjects(miss.block)) return true;
@@ -194,7 +194,7 @@ bool Tracer::CollectNearMisses() {
   });
 }
 
-bool Tracer::HandBack(std::span<const uintptr_t> more_words) {
+bool Relay::HandBack(std::span<const uintptr_t> more_words) {
   work_left_ = !in_hand_.empty();
   if (!Have(CollectNearMisses() && words_for_libgc_.Append(more_words))) return false;
   // By scanning these words, libgc black-lists the blocks that they point into.

@@ -7,18 +7,18 @@
 // is told that its stack overflowed, from which it recovers without needing any memory.
 #pragma once
 
-#include "client/bindings/libgc/tracer.h"
+#include "client/bindings/libgc/relay.h"
 
 namespace gcoffload::libgc {
 
 // It lives until libgc has finished the mark.
-class Offload {
+class StoppedMark {
  public:
-  explicit Offload(Connection& connection)
+  explicit StoppedMark(Connection& connection)
       : layout_(connection.layout()),
-        tenant_(connection.tenant()),
+        arena_space_(connection.arena_space()),
         blocks_(connection.blocks()),
-        tracer_(connection, false) {}
+        relay_(connection, false) {}
 
   // With the arena locked. Returns why libgc must do all of the marking, or kNoReason. The
   // stack then has room for one more entry.
@@ -31,9 +31,9 @@ class Offload {
   bool HandBack();
 
   const Layout& layout_;
-  Tenant& tenant_;
+  ArenaSpace& arena_space_;
   const BlockMap& blocks_;
-  Tracer tracer_;
+  Relay relay_;
 
   uint64_t marked_by_daemon_ = 0;
   uint64_t marked_before_ = 0;                  // by libgc, to make room on its stack

@@ -14,13 +14,13 @@ namespace gcoffload::libgc {
 // a stack to its heap when it replaces it.
 bool EnlargeMarkStack(const Layout& layout, Arena& arena, size_t capacity);
 
-class Tracer {
+class Relay {
  public:
   // Each link of a chain of objects with mark procedures costs a round trip, in which libgc would
   // mark thousands. So it gets what is left after this many.
   static constexpr uint32_t kMostRounds = 8;
 
-  Tracer(Connection& connection, bool concurrent);
+  Relay(Connection& connection, bool concurrent);
 
   // With the world stopped throughout.
   bool Trace();
@@ -64,7 +64,7 @@ class Tracer {
   const Libgc& libgc_;
   const Layout& layout_;
   Arena& arena_;
-  Tenant& tenant_;
+  ArenaSpace& arena_space_;
   const BlockMap& blocks_;
   const bool concurrent_;
   RootSender sender_;

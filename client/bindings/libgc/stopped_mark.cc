@@ -1,23 +1,23 @@
-#include "client/bindings/libgc/offload.h"
+#include "client/bindings/libgc/stopped_mark.h"
 
 #include "client/bindings/common/counters.h"
 
 namespace gcoffload::libgc {
 
-bool Offload::Trace() {
-  if (gco_prepare(tenant_.heap(), 0) != GCO_OK) return false;
-  blocks_.AddHeaderMarksTo(gco_space_preset_marks(tenant_.space()));
-  return tracer_.Trace();
+bool StoppedMark::Trace() {
+  if (gco_prepare(arena_space_.heap(), 0) != GCO_OK) return false;
+  blocks_.AddHeaderMarksTo(gco_space_preset_marks(arena_space_.space()));
+  return relay_.Trace();
 }
 
-bool Offload::HandBack() {
-  if (!tracer_.HandBack()) return false;
-  blocks_.AddToHeaders(tenant_.marks());
-  if (tracer_.work_left() || marked_before_ != 0) marks_at_hand_back_ = blocks_.CountHeaderMarks();
+bool StoppedMark::HandBack() {
+  if (!relay_.HandBack()) return false;
+  blocks_.AddToHeaders(arena_space_.marks());
+  if (relay_.work_left() || marked_before_ != 0) marks_at_hand_back_ = blocks_.CountHeaderMarks();
   return true;
 }
 
-Reason Offload::Mark() {
+Reason StoppedMark::Mark() {
   MarkStack& stack = *layout_.stack;
   // libgc starts to mark by itself once uncollectable objects fill a quarter of its stack.
   if (blocks_.uncollectable_words() >= stack.capacity() / 4) {
@@ -27,19 +27,19 @@ Reason Offload::Mark() {
   }
   const bool traced = Trace();
   // The marks are safe by now, so a daemon that fails in this last call has still done the work.
-  const Reason reason = tenant_.Release();
+  const Reason reason = arena_space_.Release();
   if (traced && HandBack()) {
     gco_report report{sizeof report};
-    gco_report_get(tenant_.heap(), &report);
+    gco_report_get(arena_space_.heap(), &report);
     marked_by_daemon_ = report.marked_objects;
     return kNoReason;
   }
-  tracer_.Abandon();
-  if (tracer_.out_of_memory()) return kOutOfMemory;
+  relay_.Abandon();
+  if (relay_.out_of_memory()) return kOutOfMemory;
   return reason != kNoReason ? reason : kDaemonError;
 }
 
-bool Offload::DaemonDidMost() const {
+bool StoppedMark::DaemonDidMost() const {
   return !marks_at_hand_back_ ||
          marked_by_daemon_ + *marks_at_hand_back_ >= marked_before_ + blocks_.CountHeaderMarks();
 }

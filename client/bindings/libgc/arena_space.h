@@ -7,9 +7,9 @@
 
 namespace gcoffload::libgc {
 
-class Tenant : public binding::Member {
+class ArenaSpace : public binding::Member {
  public:
-  Tenant(const Arena& arena, bool interior_pointers, const binding::Settings& settings,
+  ArenaSpace(const Arena& arena, bool interior_pointers, const binding::Settings& settings,
          binding::Tally& tally);
 
   bool IsCurrent(bool interior_pointers) const;

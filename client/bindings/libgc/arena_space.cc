@@ -1,20 +1,20 @@
-#include "client/bindings/libgc/tenant.h"
+#include "client/bindings/libgc/arena_space.h"
 
 #include "client/bindings/libgc/libgc.h"
 #include "client/lib/session/real_cause.h"
 
 namespace gcoffload::libgc {
 
-Tenant::Tenant(const Arena& arena, bool interior_pointers, const binding::Settings& settings,
+ArenaSpace::ArenaSpace(const Arena& arena, bool interior_pointers, const binding::Settings& settings,
                binding::Tally& tally)
     : Member(settings, tally, GCO_POLICY_IGNORE),
       arena_(arena), epoch_(arena.epoch()), interior_pointers_(interior_pointers) {}
 
-bool Tenant::IsCurrent(bool interior_pointers) const {
+bool ArenaSpace::IsCurrent(bool interior_pointers) const {
   return epoch_ == arena_.epoch() && interior_pointers_ == interior_pointers && IsUsable();
 }
 
-Reason Tenant::Borrow(bool track_writes) {
+Reason ArenaSpace::Borrow(bool track_writes) {
   if (space_ != nullptr) return kNoReason;
   const gco_space_desc desc{
       .struct_size = sizeof desc,
