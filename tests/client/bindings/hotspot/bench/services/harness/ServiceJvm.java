@@ -1,0 +1,129 @@
+import com.google.gson.Gson;
+import java.io.IOException;
+import java.io.PrintStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.time.Instant;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+
+/** A service's JVM, which loads its data and then does what it is asked. */
+final class ServiceJvm implements AutoCloseable {
+  /** The JVM ended or hung. That is a result, whereas other errors are the harness's. */
+  static final class Failure extends Exception {
+    private static final long serialVersionUID = 1;
+
+    Failure(String cause) {
+      super(cause);
+    }
+  }
+
+  /** The keys of `gcoffload exec --report` that are used. */
+  record Report(long collections, long offloaded) {}
+
+  private static final int OUT_OF_MEMORY_STATUS = 3;
+  private static final Duration PATIENCE = Duration.ofMinutes(3);
+
+  private final Scratch temporaryFiles = new Scratch();
+  private final Path folder;
+  private final Daemon daemon;
+  private final Process process;
+  private final PrintStream commands;
+  private int answers;
+
+  /** Logs go to `folder`. Without a daemon, the JVM has no agent. */
+  ServiceJvm(
+      Method method, Service service, Collector collector, int heapMib, Daemon daemon, Path folder)
+      throws IOException {
+    this.folder = folder;
+    this.daemon = daemon;
+    List<String> command = new ArrayList<>();
+    if (daemon != null) {
+      command.addAll(List.of(Project.CLI, "exec", "--socket-dir", daemon.socketDir()));
+      command.addAll(List.of("--report", folder.resolve("report.json").toString(), "--"));
+    }
+    command.addAll(
+        List.of(
+            method.java().toString(),
+            collector.flag,
+            "-Xms" + heapMib + "m",
+            "-Xmx" + heapMib + "m",
+            "-XX:ActiveProcessorCount=" + method.cores(), // the limit comes after it has started
+            "-XX:+ExitOnOutOfMemoryError",
+            "-XX:ErrorFile=" + folder.resolve("crash.log"),
+            "-Xlog:gc,gc+phases,gc+marking:file=" + folder.resolve("gc.log") + "::filecount=0",
+            "-Djava.io.tmpdir=" + temporaryFiles.path()));
+    if (!method.c2()) command.add("-XX:TieredStopAtLevel=1");
+    command.addAll(service.javaOptions());
+    command.addAll(method.javaOptions());
+    command.addAll(List.of("-cp", service.classPath(), service.mainClass));
+    process = Children.start(command, folder.resolve("output.log"));
+    commands = new PrintStream(process.getOutputStream(), true);
+  }
+
+  void awaitReady() throws IOException, InterruptedException, Failure {
+    awaitReady(Instant.now().plus(PATIENCE));
+  }
+
+  /** Returns the latencies, and leaves them in the file of that name. */
+  Latencies serve(int rate, int seconds, String name)
+      throws IOException, InterruptedException, Failure {
+    Path file = folder.resolve(name + ".latencies");
+    commands.println(rate + " " + seconds + " " + file);
+    awaitReady(Instant.now().plusSeconds(seconds).plus(PATIENCE));
+    return Latencies.read(file);
+  }
+
+  void iterate(int iterations) throws IOException, InterruptedException, Failure {
+    commands.println(iterations);
+    awaitReady();
+  }
+
+  ProcessHandle handle() {
+    return daemon == null ? process.toHandle() : process.children().findAny().orElseThrow();
+  }
+
+  /** With the daemon's and `gcoffload exec`'s. */
+  double cpuSeconds() throws IOException {
+    double own = Usage.cpuSeconds(handle());
+    return daemon == null ? own : own + Usage.cpuSeconds(process.toHandle()) + daemon.cpuSeconds();
+  }
+
+  /** With the daemon's. */
+  double peakMib() throws IOException {
+    return (Usage.status(handle(), "VmHWM") + (daemon == null ? 0 : daemon.peakOwnKib())) / 1024.0;
+  }
+
+  String gcLog() throws IOException {
+    return Files.readString(folder.resolve("gc.log"));
+  }
+
+  /** The counts so far. */
+  Report report() throws IOException {
+    return new Gson().fromJson(Files.readString(folder.resolve("report.json")), Report.class);
+  }
+
+  @Override
+  public void close() throws IOException {
+    commands.close();
+    process.onExit().completeOnTimeout(process, 2, TimeUnit.SECONDS).join();
+    Children.kill(process.toHandle());
+    temporaryFiles.close();
+  }
+
+  private void awaitReady(Instant deadline) throws IOException, InterruptedException, Failure {
+    Path output = folder.resolve("output.log");
+    while (Files.readString(output).lines().filter(Harness.READY::equals).count() == answers) {
+      if (!process.isAlive()) {
+        int status = process.exitValue();
+        throw new Failure(status == OUT_OF_MEMORY_STATUS ? "out of memory" : "status " + status);
+      }
+      if (Instant.now().isAfter(deadline)) throw new Failure("no answer");
+      if (daemon != null) daemon.sampleMemory();
+      Thread.sleep(50);
+    }
+    answers++;
+  }
+}
