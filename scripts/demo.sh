@@ -3,18 +3,13 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 dump=build/javac.hprof.gz
 
+echo "== A Java service under Shenandoah, natively and under \`gcoffload exec\`"
+tests/client/bindings/hotspot/bench/services/services.sh demo
+
 javac -d build/java scripts/JavacHeap.java
 javac_heap=(java -Xms512m -cp build/java)
-
-echo "== An unmodified JVM runs javac and collects its heap. This is HotSpot's own log."
-logged=("${javac_heap[@]}" -XX:+UseG1GC -Xlog:gc+phases::none JavacHeap 4)
-echo "Natively:"
-"${logged[@]}" | grep 'Mark live objects'
-echo "With its marking in a private daemon:"
-GCOFFLOAD_ALWAYS=1 build/bin/gcoffload exec --engine auto -- "${logged[@]}" | grep 'Mark live objects'
-
 echo
-echo "== The same while it runs, under Shenandoah, with every mark checked against HotSpot's own"
+echo "== An unmodified JVM runs javac, with every offloaded mark checked against HotSpot's own"
 build/bin/gcoffload exec --engine auto --verify -- \
   "${javac_heap[@]}" -XX:+UseShenandoahGC JavacHeap 3
 
