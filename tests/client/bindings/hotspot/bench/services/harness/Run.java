@@ -44,7 +44,8 @@ record Run(Method method, Service service, Configuration configuration, CpuLimit
     Latencies latencies = jvm.serve(rate, method.seconds(), WINDOW);
     Result.Window window = since(before, jvm);
     double busy = window.cpuSeconds() / window.seconds() / method.cores();
-    Integer highestRate = ramp ? new Ramp(jvm, rate, method.boundMs()).highestRate(busy) : null;
+    Integer highestRate =
+        ramp ? new Ramp(jvm, rate, latencies, method.boundMs()).highestRate(busy) : null;
     return new Result(null, window, new Result.Quantiles(latencies), highestRate);
   }
 

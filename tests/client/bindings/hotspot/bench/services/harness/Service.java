@@ -11,9 +11,9 @@ import javax.tools.ToolProvider;
 
 /** The programs that are measured. `least-heap` checks their heaps. */
 enum Service {
-  H2("H2", "H2Orders", 160, 1000),
-  TOMCAT("Tomcat", "TomcatCarts", 160, 220),
-  JENA("Jena", "JenaPeople", 160, 280),
+  H2("H2", "H2Orders", 160, 1300),
+  TOMCAT("Tomcat", "TomcatCarts", 160, 300),
+  JENA("Jena", "JenaPeople", 160, 350),
   SPARK("Spark", "SparkClusters", 192, 0);
 
   final String title;
