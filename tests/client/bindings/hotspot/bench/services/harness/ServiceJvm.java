@@ -24,6 +24,8 @@ final class ServiceJvm implements AutoCloseable {
   record Report(long collections, long offloaded) {}
 
   private static final int OUT_OF_MEMORY_STATUS = 3;
+  /** SIGINT, SIGKILL and SIGTERM: Ctrl-C must not leave a failed run among the results. */
+  private static final List<Integer> INTERRUPTED_STATUSES = List.of(130, 137, 143);
   private static final Duration PATIENCE = Duration.ofMinutes(3);
 
   private final Scratch temporaryFiles = new Scratch();
@@ -118,6 +120,7 @@ final class ServiceJvm implements AutoCloseable {
     while (Files.readString(output).lines().filter(Harness.READY::equals).count() == answers) {
       if (!process.isAlive()) {
         int status = process.exitValue();
+        if (INTERRUPTED_STATUSES.contains(status)) throw new IOException("the JVM was killed");
         throw new Failure(status == OUT_OF_MEMORY_STATUS ? "out of memory" : "status " + status);
       }
       if (Instant.now().isAfter(deadline)) throw new Failure("no answer");
