@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 
 gcoffload_program(gcoffload_cli
   SOURCES admin_client.cc admin_commands.cc chrome_trace.cc daemon_choice.cc doctor_command.cc
-          compare_command.cc exec_command.cc exec_run.cc main.cc replay_command.cc
+          compare_command.cc compare_server.cc exec_command.cc exec_run.cc main.cc replay_command.cc
   LINK gcoffload_binding gcoffload_replay gcoffload_model gcoffload_proto CLI11::CLI11)
 set_target_properties(gcoffload_cli PROPERTIES OUTPUT_NAME gcoffload)
 add_dependencies(gcoffload_cli gcoffload_java_launcher gcoffload_libgc)

@@ -1,12 +1,15 @@
 #include "client/cli/compare_command.h"
 
-#include <sys/wait.h>
-
 #include <csignal>
 #include <filesystem>
 #include <iostream>
+#include <map>
+#include <span>
 
 #include "client/bindings/common/settings.h"
+#include "client/cli/compare_capture.h"
+#include "client/cli/compare_server.h"
+#include "client/cli/compare_verdict.h"
 #include "client/cli/daemon_choice.h"
 #include "client/cli/exec_run.h"
 #include "client/cli/exit_code.h"
@@ -42,49 +45,13 @@ std::string Time(double milliseconds) {
   return milliseconds < 1000 ? Fixed(milliseconds, 1, "ms") : Fixed(milliseconds / 1000, 2, "s");
 }
 
+// The first is not printed for a server.
 constexpr Measure kMeasures[] = {{"wall_ms", "Wall time", Time},
                                  {"cpu_ms", "CPU, with the daemon's", Time},
                                  {"mark_ms", "Marking", Time},
                                  {"pause_ms", "All pauses", Time},
                                  {"max_pause_ms", "Longest pause", Time},
                                  {"peak_resident_bytes", "Peak memory", Size}};
-
-// Holds one of the program's output streams.
-class Capture {
- public:
-  Capture() {
-    if (file_ == nullptr) throw std::system_error(errno, std::generic_category(), "tmpfile");
-    fcntl(descriptor(), F_SETFD, FD_CLOEXEC);
-  }
-
-  int descriptor() const { return fileno(file_.get()); }
-
-  size_t Hash() const {
-    size_t hash = 0;
-    std::string part;
-    for (off_t at = 0; !(part = Read(at)).empty(); at += kPart) {
-      hash = std::hash<std::string>()(part) + 31 * hash;
-    }
-    return hash;
-  }
-
-  std::string LastLine() const {
-    std::string text = Read(std::max<off_t>(0, lseek(descriptor(), 0, SEEK_END) - kPart));
-    while (text.ends_with('\n')) text.pop_back();
-    return text.substr(text.rfind('\n') + 1);
-  }
-
- private:
-  static constexpr off_t kPart = 1 << 16;
-
-  std::string Read(off_t at) const {
-    std::string text(kPart, '\0');
-    text.resize(std::max<ssize_t>(0, pread(descriptor(), text.data(), text.size(), at)));
-    return text;
-  }
-
-  std::unique_ptr<FILE, int (*)(FILE*)> file_{std::tmpfile(), std::fclose};
-};
 
 // Only a file can be read again by every run.
 Descriptor OpenInput() {
@@ -97,28 +64,46 @@ struct Run {
   size_t output_hash;
 };
 
+// Throws unless the run can be compared.
+void Check(const CompareOptions& options, const Mode& mode, const RunResult& result,
+           bool ended_early, const Capture& errors) {
+  const std::string& program = options.command[0];
+  if (ended_early || result.wait_status != 0) {
+    throw std::runtime_error(program + ", run " + mode.name + ", " +
+                             (ended_early ? "did not last for --duration, and " : "") +
+                             HowItEnded(result.wait_status, errors));
+  }
+  if (result.counters.processes != 0) return;
+  if (result.counters.serial_jvms != 0) {
+    throw std::runtime_error(program +
+                             " ran on the Serial collector, which is not served. A JVM picks it by "
+                             "itself with one core or under 2 GB of memory; " +
+                             kCollectorToTry);
+  }
+  throw std::runtime_error(Summary(program, result, false));
+}
+
 Run RunOnce(const CompareOptions& options, const std::string& socket_dir, const Mode& mode) {
   const Descriptor input = OpenInput();
   const Capture out;
   const Capture err;
+  RunRequest request{options.command,
+                     socket_dir,
+                     mode.switches,
+                     {input.get(), out.descriptor(), err.descriptor()}};
+  std::optional<int> early_end;
+  if (options.is_server()) {
+    request.supervise = [&](const std::function<void()>& become, rusage& usage) {
+      early_end =
+          RunServerFor(std::chrono::seconds(options.duration_s), options.load, become, usage);
+      return early_end.value_or(0);
+    };
+  }
   sigset_t signals;
   sigprocmask(SIG_BLOCK, nullptr, &signals);
-  RunResult result = RunWithAgents({options.command,
-                                    socket_dir,
-                                    mode.switches,
-                                    {input.get(), out.descriptor(), err.descriptor()}});
+  RunResult result = RunWithAgents(request);
   sigprocmask(SIG_SETMASK, &signals, nullptr);
-  if (const int status = result.wait_status; status != 0) {
-    const std::string said = err.LastLine();
-    throw std::runtime_error(options.command[0] + ", run " + mode.name + ", ended with " +
-                             (WIFSIGNALED(status)
-                                  ? "signal " + std::to_string(WTERMSIG(status))
-                                  : "status " + std::to_string(WEXITSTATUS(status))) +
-                             (said.empty() ? "" : ": " + said));
-  }
-  if (result.counters.processes == 0) {
-    throw std::runtime_error(Summary(options.command[0], result, false));
-  }
+  Check(options, mode, result, early_end.has_value(), err);
   if (!mode.uses_daemon) result.daemon_cpu_ms = 0;
   return {result, out.Hash()};
 }
@@ -131,19 +116,9 @@ Json Sample(const RunResult& result) {
   return sample;
 }
 
-std::vector<double> Sorted(const Json& samples, const char* key) {
-  std::vector<double> values;
-  for (const Json& sample : samples) values.push_back(sample[key]);
-  std::ranges::sort(values);
-  return values;
-}
-
 Json WithMedians(const Json& samples) {
   Json mode;
-  const auto add = [&](const char* key) {
-    const std::vector<double> values = Sorted(samples, key);
-    mode[key] = (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-  };
+  const auto add = [&](const char* key) { mode[key] = Median(samples, key); };
   for (const Measure& measure : kMeasures) add(measure.key);
   add("trial_ms");
   add("collections");
@@ -153,30 +128,13 @@ Json WithMedians(const Json& samples) {
   return mode;
 }
 
-// A difference counts only if every run of one kind beat every run of the other.
-const char* Verdict(const Json& native, const Json& offloaded) {
-  const std::vector<double> before = Sorted(native["samples"], "wall_ms");
-  const std::vector<double> after = Sorted(offloaded["samples"], "wall_ms");
-  if (Sorted(offloaded["samples"], "offloaded").back() == 0) return "not_offloaded";
-  if (before.size() < 3) return "unclear";
-  if (after.back() < before.front()) return "faster";
-  return after.front() > before.back() ? "slower" : "unclear";
-}
-
-std::string InWords(const std::string& verdict) {
-  if (verdict == "not_offloaded") return "It does not help: nothing was offloaded.";
-  if (verdict == "faster") return "It helps: every run was faster than every native one.";
-  if (verdict == "slower") return "It hurts: every run was slower than every native one.";
-  return "No clear difference in wall time: the runs overlap, or are fewer than three.";
-}
-
-void PrintMeasures(const Json& comparison, const std::vector<Mode>& modes) {
+void PrintMeasures(const Json& comparison, const std::vector<Mode>& modes, bool is_server) {
   std::vector<Row> rows = {{"Median (range)"}};
   for (const Mode& mode : modes) {
     rows[0].push_back(mode.name);
     if (mode.uses_daemon) rows[0].push_back("gain");
   }
-  for (const Measure& measure : kMeasures) {
+  for (const Measure& measure : std::span(kMeasures).subspan(is_server ? 1 : 0)) {
     Row& row = rows.emplace_back(Row{measure.label});
     const double native = comparison["native"][measure.key];
     for (const Mode& mode : modes) {
@@ -190,15 +148,24 @@ void PrintMeasures(const Json& comparison, const std::vector<Mode>& modes) {
   PrintTable(rows);
 }
 
-void Print(const Json& comparison, const std::vector<Mode>& modes, const Json& last_runs) {
-  PrintMeasures(comparison, modes);
+struct Conclusion {
+  std::string verdict;
+  std::string last_run;
+};
+using Conclusions = std::map<std::string, Conclusion>;  // by the mode's name
+
+void Print(const Json& comparison, const std::vector<Mode>& modes, const Conclusions& conclusions,
+           bool is_server) {
+  PrintMeasures(comparison, modes, is_server);
   for (const Mode& mode : modes) {
     if (!mode.uses_daemon) continue;
-    std::cout << '\n'
-              << mode.name << ": " << InWords(comparison[mode.verdict_key])
-              << "\n  The last run: " << last_runs[mode.name].get<std::string>() << '\n';
+    const auto& [verdict, last_run] = conclusions.at(mode.name);
+    std::cout << '\n' << mode.name << ": " << verdict << "\n  The last run: " << last_run << '\n';
   }
-  if (!comparison["same_output"]) std::cout << "The standard output differed between runs.\n";
+  if (comparison.contains("advice")) std::cout << comparison["advice"].get<std::string>() << '\n';
+  if (!is_server && !comparison["same_output"]) {
+    std::cout << "The standard output differed between runs.\n";
+  }
   if (comparison["offloaded"]["samples"].back()["daemon_cpu_ms"].is_null()) {
     std::cout << "The daemon's CPU time could not be read, and is left out.\n";
   }
@@ -211,7 +178,7 @@ int RunCompare(const CompareOptions& options) {
   unsetenv(binding::kConcurrentVariable);  // each mode has its own switches
   std::vector<Mode> modes = Modes();
   Json samples;
-  Json last_runs;
+  Conclusions conclusions;
   std::optional<size_t> first_output;
   bool same_output = true;
   for (uint32_t round = 0; round < options.runs; ++round) {
@@ -219,7 +186,7 @@ int RunCompare(const CompareOptions& options) {
       const Mode& mode = modes[(round + i) % modes.size()];  // so that a drift favours none
       const Run run = RunOnce(options, daemon.socket_dir(), mode);
       samples[mode.name].push_back(Sample(run.result));
-      last_runs[mode.name] = Summary(options.command[0], run.result, false);
+      conclusions[mode.name].last_run = Summary(options.command[0], run.result, false);
       if (!first_output) first_output = run.output_hash;
       same_output &= run.output_hash == *first_output;
       // Only libgc's adapter has that mode.
@@ -233,12 +200,17 @@ int RunCompare(const CompareOptions& options) {
   for (const Mode& mode : modes) {
     comparison[mode.name] = WithMedians(samples[mode.name]);
     if (!mode.uses_daemon) continue;
-    comparison[mode.verdict_key] = Verdict(comparison["native"], comparison[mode.name]);
+    const Verdict verdict = Judge(samples["native"], samples[mode.name], options.is_server());
+    comparison[mode.verdict_key] = verdict.name;
+    conclusions[mode.name].verdict = verdict.words;
   }
+  if (options.is_server()) comparison["duration_s"] = options.duration_s;
+  if (const auto advice = AdviceOnYoungCollections(samples["native"]))
+    comparison["advice"] = *advice;
   if (options.json) {
     std::cout << comparison << '\n';
   } else {
-    Print(comparison, modes, last_runs);
+    Print(comparison, modes, conclusions, options.is_server());
   }
   return kExitOk;
 }

@@ -54,7 +54,9 @@ void SetUpEnvironment(const RunRequest& request, const std::string& agents,
 }
 
 // Returns the wait status. Signals from the terminal reach the program by themselves.
-int RunAndForwardSignals(const std::vector<std::string>& command, const std::function<void()>& set_up, const std::function<void()>& each_second, rusage& usage) {
+int RunAndForwardSignals(const std::vector<std::string>& command,
+                         const std::function<void()>& set_up,
+                         const std::function<void()>& each_second, rusage& usage) {
   sigset_t forwarded;
   sigset_t original;
   sigfillset(&forwarded);
@@ -156,7 +158,8 @@ std::string InWords(const binding::ConcurrentCounts& counts) {
 
 RunResult RunNatively(const std::vector<std::string>& command) {
   rusage usage{};
-  return {.wait_status = RunAndForwardSignals(command, [] {}, [] {}, usage)};
+  return {.wait_status = RunAndForwardSignals(
+              command, [] {}, [] {}, usage)};
 }
 
 RunResult RunWithAgents(const RunRequest& request) {
@@ -194,7 +197,13 @@ RunResult RunWithAgents(const RunRequest& request) {
     take_counts();
     if (request.while_running) request.while_running(result);
   };
-  result.wait_status = RunAndForwardSignals(request.command, set_up, each_second, usage);
+  const auto become_program = [&] {
+    set_up();
+    Become(request.command);
+  };
+  result.wait_status = request.supervise
+                           ? request.supervise(become_program, usage)
+                           : RunAndForwardSignals(request.command, set_up, each_second, usage);
   take_counts();
   result.cpu_ms = ToMilliseconds(usage.ru_utime) + ToMilliseconds(usage.ru_stime);
   result.peak_resident_bytes = usage.ru_maxrss * 1024;
@@ -203,17 +212,18 @@ RunResult RunWithAgents(const RunRequest& request) {
 }
 
 nlohmann::ordered_json RunResult::Report(bool verifying) const {
-  nlohmann::ordered_json report = {{"collections", counters.collections},
-                                   {"offloaded", counters.offloaded},
-                                   {"verified", counters.verified},
-                                   {"mark_ms", ToMilliseconds(counters.mark_ns)},
-                                   {"trial_ms", ToMilliseconds(counters.trial_ns)},
-                                   {"pause_ms", ToMilliseconds(counters.pause_ns)},
-                                   {"max_pause_ms", ToMilliseconds(counters.max_pause_ns)},
-                                   {"saved_cpu_ms", static_cast<double>(counters.saved_cpu_ns) / 1e6},
-{"daemon_cpu_ms", nullptr},
-                                   {"peak_resident_bytes", peak_resident_bytes},
-                                   {"fallbacks", nlohmann::json::object()}};
+  nlohmann::ordered_json report = {
+      {"collections", counters.collections},
+      {"offloaded", counters.offloaded},
+      {"verified", counters.verified},
+      {"mark_ms", ToMilliseconds(counters.mark_ns)},
+      {"trial_ms", ToMilliseconds(counters.trial_ns)},
+      {"pause_ms", ToMilliseconds(counters.pause_ns)},
+      {"max_pause_ms", ToMilliseconds(counters.max_pause_ns)},
+      {"saved_cpu_ms", static_cast<double>(counters.saved_cpu_ns) / 1e6},
+      {"daemon_cpu_ms", nullptr},
+      {"peak_resident_bytes", peak_resident_bytes},
+      {"fallbacks", nlohmann::json::object()}};
   if (daemon_cpu_ms) report["daemon_cpu_ms"] = *daemon_cpu_ms;
   for (uint32_t reason = 0; reason < binding::kReasonCount; ++reason) {
     if (counters.fallbacks[reason] != 0) {
@@ -237,7 +247,8 @@ nlohmann::ordered_json RunResult::Report(bool verifying) const {
 std::string Summary(const std::string& program, const RunResult& result, bool verifying) {
   using std::to_string;
   const binding::Counters& counters = result.counters;
-  const std::string left = program + " left processes running, which stay served but are not counted";
+  const std::string left =
+      program + " left processes running, which stay served but are not counted";
   if (result.left_processes && counters.collections == 0) return left;
   if (counters.processes == 0 && counters.declined_processes != 0) {
     return program + " started a JVM that cannot be served, so nothing was offloaded";

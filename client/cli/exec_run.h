@@ -1,6 +1,8 @@
 // One run of a program with the agents preloaded, for `exec` and `compare`.
 #pragma once
 
+#include <sys/resource.h>
+
 #include <array>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -24,6 +26,9 @@ struct RunRequest {
   std::array<int, 3> streams{0, 1, 2};
   // Called about once a second with the counts so far.
   std::function<void(const RunResult&)> while_running;
+  // Replaces running the program to its end, and so `while_running` and the passing on of signals.
+  // It calls `become_program` in a child, fills in `usage`, and returns a wait status.
+  std::function<int(const std::function<void()>& become_program, rusage& usage)> supervise;
 };
 
 struct RunResult {
@@ -36,7 +41,7 @@ struct RunResult {
   std::optional<double> daemon_cpu_ms;
   int64_t peak_resident_bytes = 0;
   bool had_agents = false;
-  bool left_processes = false;  // that may yet start a runtime, or collect
+  bool left_processes = false;     // that may yet start a runtime, or collect
   std::vector<std::string> notes;  // for people
 
   // What `exec --report` writes.

@@ -110,7 +110,7 @@ final class ServiceJvm implements AutoCloseable {
   @Override
   public void close() throws IOException {
     commands.close();
-    process.onExit().completeOnTimeout(process, 2, TimeUnit.SECONDS).join();
+    process.onExit().completeOnTimeout(process, 10, TimeUnit.SECONDS).join();
     Children.kill(process.toHandle());
     temporaryFiles.close();
   }
