@@ -19,8 +19,10 @@ int UsableCores() {
 HostCrowding::HostCrowding()
     : load_(open("/proc/loadavg", O_RDONLY | O_CLOEXEC)), cores_(UsableCores()) {}
 
+bool HostCrowding::IsCrowded() const { return quota_.IsNearlySpent(Clock::now()) || LacksCores(); }
+
 // In "0.52 0.58 0.59 3/1234 5678", the 3 is no average: it counts the threads that can run now.
-bool HostCrowding::IsCrowded() const {
+bool HostCrowding::LacksCores() const {
   char bytes[128];
   const ssize_t size = pread(load_.get(), bytes, sizeof bytes, 0);
   if (size <= 0) return false;

@@ -182,6 +182,7 @@ Gang::Task* Gang::Choose(Clock::time_point now, Deadline pressing, bool crowded)
   if (earliest != nullptr && crowded && earliest->present_ == 0 &&
       now - patient_work_at_ > kStarved) {
     earliest->patient_ = false;
+    earliest->forecast_->patient_until = now;  // or each closure of its cycle would wait as long
   }
   for (Task& task : line_) {
     if (!task.CanUseWorker() || (crowded && task.patient())) continue;

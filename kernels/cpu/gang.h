@@ -38,7 +38,7 @@ class Gang {
     // Before it runs.
     void LimitWorkers(uint32_t most) { most_present_ = most; }
     // The same, as in Job. Otherwise it is a pause.
-    void SetUrgency(bool in_background, Deadline due, const Forecast* forecast) {
+    void SetUrgency(bool in_background, Deadline due, Forecast* forecast) {
       in_background_ = in_background;
       due_ = due;
       forecast_ = in_background ? forecast : nullptr;
@@ -83,7 +83,7 @@ class Gang {
 
     bool in_background_ = false;
     Deadline due_ = Deadline::max();
-    const Forecast* forecast_ = nullptr;  // null unless it is in the background and has a deadline
+    Forecast* forecast_ = nullptr;  // null unless it is in the background and has a deadline
 
     // Under the gang's lock:
     uint32_t present_ = 0;  // workers inside Work, or waiting to go in again

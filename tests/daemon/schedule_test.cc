@@ -1,6 +1,7 @@
 // The order in which the CPU engine's gang serves tasks, judged by the pieces of work that it does.
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <list>
 #include <thread>
 
@@ -137,6 +138,7 @@ TEST_F(Schedule, AStarvedTaskShowsProgressAndIsServedInTheEnd) {
   Finish();
   EXPECT_GT(task.looks_before, 2);
   EXPECT_NE(task.progress, 0);  // which its pieces never show
+  EXPECT_LE(task.forecast.patient_until, Clock::now()) << "its next closure would wait again";
 }
 
 TEST_F(Schedule, AWorkerLeavesAPatientTaskWhenTheHostGetsCrowded) {
@@ -187,6 +189,69 @@ TEST(Gang, APauseTakesWorkersFromTheBackground) {
     pause.last_piece = background.last_piece = true;
   }
   gang.Dismiss();
+}
+
+// A millisecond at a time, a server uses `serving` cores, and a marker one more whenever it may.
+// Returns the marker's milliseconds in a second.
+int MarkUnder(const TempDir& root, const std::function<void(double)>& show_used_ms,
+              double serving) {
+  double used_ms = 12'345;
+  show_used_ms(used_ms);
+  CpuQuota quota(root.path());
+  const Clock::time_point start(1h);
+  int marked_ms = 0;
+  for (int step = 0; step < 1000; ++step) {
+    const int marks = quota.IsNearlySpent(start + step * 1ms) ? 0 : 1;
+    marked_ms += marks;
+    show_used_ms(used_ms += serving + marks);
+  }
+  return marked_ms;
+}
+
+// In place, as truncating a file a thousand times is slow.
+void Put(const TempDir& root, const std::string& name, std::string text) {
+  std::filesystem::create_directories((root.path() / name).parent_path());
+  const Descriptor file(open((root.path() / name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  text.resize(64, ' ');
+  ASSERT_EQ(write(file.get(), text.data(), text.size()), text.size());
+}
+
+TEST(Quota, MarkingTakesWhatAServerLeavesOfItsPodsQuota) {
+  const TempDir root;
+  Put(root, "proc/self/cgroup", "0::/pod/daemon\n");
+  Put(root, "sys/fs/cgroup/pod/daemon/cpu.max", "max 100000\n");
+  Put(root, "sys/fs/cgroup/pod/cpu.max", "100000 100000\n");
+  const auto show = [&](double ms) {
+    Put(root, "sys/fs/cgroup/pod/cpu.stat",
+        "usage_usec " + std::to_string(std::llround(ms * 1e3)) + "\nuser_usec 1\n");
+  };
+  EXPECT_NEAR(MarkUnder(root, show, 0.5), 350, 10);
+  EXPECT_LT(MarkUnder(root, show, 1), 10);
+
+  // A burst is forgotten before a waiting closure would count as starved.
+  CpuQuota quota(root.path());
+  show(1e9);
+  EXPECT_FALSE(quota.IsNearlySpent(Clock::time_point(1000h)));
+  show(1e9 + 200);
+  EXPECT_TRUE(quota.IsNearlySpent(Clock::time_point(1000h + 100ms)));
+  show(1e9 + 200 + 0.7 * 240);
+  EXPECT_FALSE(quota.IsNearlySpent(Clock::time_point(1000h + 340ms)));
+
+  Put(root, "sys/fs/cgroup/pod/cpu.max", "max 100000\n");
+  EXPECT_EQ(MarkUnder(root, show, 1), 1000);
+}
+
+TEST(Quota, OfVersion1NeedsTheSameGroupToCountUsage) {
+  const TempDir root;
+  Put(root, "proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/pod\n0::/\n");
+  Put(root, "sys/fs/cgroup/cpu/pod/cpu.cfs_quota_us", "100000\n");
+  Put(root, "sys/fs/cgroup/cpu/pod/cpu.cfs_period_us", "50000\n");
+  const auto show = [&](double ms) {
+    Put(root, "sys/fs/cgroup/cpuacct/pod/cpuacct.usage", std::to_string(std::llround(ms * 1e6)));
+  };
+  EXPECT_NEAR(MarkUnder(root, show, 1), 700, 15);
+  Put(root, "proc/self/cgroup", "2:cpuacct:/\n1:cpu:/pod\n0::/\n");
+  EXPECT_EQ(MarkUnder(root, show, 1), 1000);
 }
 
 }  // namespace
