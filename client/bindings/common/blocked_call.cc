@@ -45,6 +45,11 @@ uint64_t BlockedCall::Hash(const Registers& registers) {
 
 uint64_t BlockedCall::Fingerprint() const { return Hash(registers_); }
 
+const void* BlockedCall::SharedFutex() const {
+  const bool waits = number_ == SYS_futex && (registers_[1] & FUTEX_PRIVATE_FLAG) == 0;
+  return waits ? reinterpret_cast<const void*>(registers_[0]) : nullptr;
+}
+
 #ifdef __x86_64__
 
 namespace {

@@ -21,6 +21,9 @@ class BlockedCall {
   uint64_t Fingerprint() const;
   int number() const { return static_cast<int>(number_); }
 
+  // Where it waits on a futex that is not private, or else null.
+  const void* SharedFutex() const;
+
   // At the end of a handler that must leave no trace. The first two are as the sender saw them.
   static void Repeat(uint64_t fingerprint, int number, ucontext_t& context);
 

@@ -33,7 +33,7 @@ void SharedHeap::GuardCoreDumps() {
   ours.sa_sigaction = OnFatalSignal;
   ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
   sigfillset(&ours.sa_mask);
-  for (const int number : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGQUIT, SIGSEGV, SIGTRAP}) {
+  for (const int number : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP}) {
     struct sigaction former {};
     if (sigaction(number, nullptr, &former) == 0 && former.sa_handler == SIG_DFL) {
       sigaction(number, &ours, nullptr);
@@ -42,6 +42,13 @@ void SharedHeap::GuardCoreDumps() {
 }
 
 void SharedHeap::OnFatalSignal(int number, siginfo_t* info, void*) {
+  // A signal that was only sent does not end a container's first process, nor a program whose own
+  // handler has passed it on to this one.
+  struct sigaction installed {};
+  sigaction(number, nullptr, &installed);
+  const bool was_sent = info == nullptr || info->si_code <= 0;
+  if (was_sent && (installed.sa_sigaction != OnFatalSignal || getpid() == 1)) return;
+
   SharedHeap& heap = *guarded;
   // Kept, so that nothing is committed or moved any more.
   if (heap.mutex_.try_lock()) {
@@ -68,10 +75,8 @@ void SharedHeap::OnFatalSignal(int number, siginfo_t* info, void*) {
     });
   }
   signal(number, SIG_DFL);
-  // The core then names the original cause. A handler that chains may pass no `info`.
-  if (kernel::Call(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, kernel::Word(info)) != 0) {
-    raise(number);
-  }
+  // With the same details, so that the core names the original cause.
+  kernel::Call(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, kernel::Word(info));
 }
 
 }  // namespace gcoffload::binding

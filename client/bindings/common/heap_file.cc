@@ -1,5 +1,9 @@
 #include "client/bindings/common/heap_file.h"
 
+#include <linux/futex.h>
+
+#include <climits>
+
 #include "client/bindings/common/system_calls.h"
 #include "client/bindings/common/this_process.h"
 
@@ -65,6 +69,15 @@ bool HeapFile::Discard(uint64_t offset, uint64_t size) const {
   }
   const Pages alias = AliasOf(shared_page_.get(), offset + size);
   return alias && kernel::Advise(alias.get() + offset, size, MADV_REMOVE) == 0;
+}
+
+bool HeapFile::IsLocked() const {
+  return kernel::Advise(shared_page_.get(), PageSize(), MADV_DONTNEED) != 0;
+}
+
+void HeapFile::Wake(uint64_t offset) const {
+  const Pages alias = AliasOf(shared_page_.get(), RoundUp(offset + 1, PageSize()));
+  if (alias) kernel::Call(SYS_futex, kernel::Word(alias.get() + offset), FUTEX_WAKE, INT_MAX);
 }
 
 std::optional<uint64_t> HeapFile::ResidentBytes() const {

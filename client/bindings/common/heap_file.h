@@ -22,6 +22,10 @@ class HeapFile {
 
   // The pages read as zero and take no memory.
   bool Discard(uint64_t offset, uint64_t size) const;
+  // Whether mlockall holds it. A move would undo that, and a locked view is copied too early.
+  bool IsLocked() const;
+  // Wakes the threads that wait on a futex in it that is not private.
+  void Wake(uint64_t offset) const;
   // Unknown once the descriptor is lost.
   std::optional<uint64_t> ResidentBytes() const;
 

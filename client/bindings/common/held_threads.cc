@@ -60,8 +60,10 @@ void OnSignal(int number, siginfo_t* info, void* context) {
     WakeAll(answer);
     while (current_round == round) Wait(current_round, round);
   }
-  BlockedCall::Repeat(sent ? reinterpret_cast<uint64_t>(info->si_ptr) : 0, info->si_errno,
-                      *static_cast<ucontext_t*>(context));
+  if (sent) {
+    BlockedCall::Repeat(reinterpret_cast<uint64_t>(info->si_ptr), info->si_errno,
+                        *static_cast<ucontext_t*>(context));
+  }
   errno = error;
 }
 

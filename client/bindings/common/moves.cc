@@ -1,6 +1,7 @@
 // Moves a SharedHeap out of its file for a fork, and into a new one afterwards.
 #include <sys/single_threaded.h>
 
+#include "client/bindings/common/blocked_call.h"
 #include "client/bindings/common/held_threads.h"
 #include "client/bindings/common/sandbox.h"
 #include "client/bindings/common/shared_heap.h"
@@ -180,12 +181,20 @@ bool SharedHeap::MoveOutBesideThreads(const PageRun& piece) {
   return true;
 }
 
+// The kernel knows their futexes by the file, where no later wake would find them. They wait again.
+void SharedHeap::WakeWaiters() const {
+  for (NumberedEntries threads("/proc/self/task"); const auto thread = threads.Next();) {
+    const void* const futex = BlockedCall(*thread).SharedFutex();
+    if (Holds(futex, 1)) file_.Wake(OffsetOf(futex));
+  }
+}
+
 // False if some of the heap is still shared.
 bool SharedHeap::MoveOut() {
   if (!file_) return true;
   const bool alone = __libc_single_threaded != 0 && !RunsOn(addresses());
   if (runs_.Has(Backing::kShared)) {
-    if (MayBePinned() || (!alone && MayHaveDirectIo())) return false;
+    if (MayBePinned() || file_.IsLocked() || (!alone && MayHaveDirectIo())) return false;
     Survey();
   }
   ++epoch_;
@@ -195,8 +204,10 @@ bool SharedHeap::MoveOut() {
         return alone ? MoveOutAlone(piece) : MoveOutBesideThreads(piece);
       })) {
     retired_ = ReasonForError(errno);
+    has_views_ = true;  // so that calls on what stays in the file still come here
     return false;
   }
+  if (!alone) WakeWaiters();
   HeapFile emptied = std::exchange(file_, {});
   if (!alone && !viewed_file_ && !runs_.Has(Backing::kForeign)) viewed_file_ = std::move(emptied);
   NoteDiscarded(0, size_);

@@ -21,9 +21,11 @@ namespace {
 constexpr long SYS_poll = SYS_ppoll;
 #endif
 
+// Of filters, without /proc. No process can have so many.
+constexpr uint64_t kUnknownCount = UINT32_MAX;
+
 // For each Need: 2 * filters + 1 if they allow it, or 2 * filters. Relaxed: they guard nothing.
 constinit std::array<std::atomic<uint64_t>, 4> verdicts{};
-constinit std::atomic<uint64_t> last_filter_count = 0;
 constinit std::atomic<bool> ended = false;
 
 bool Reaches(long number, long a = -1, long b = 0, long c = 0, long d = 0) {
@@ -100,8 +102,7 @@ bool SucceedsInChild(Trial trial) {
 
 bool SandboxAllows(Need need) {
   if (ended) return false;
-  const uint64_t filters = StatusField("Seccomp_filters:").value_or(last_filter_count);
-  last_filter_count = filters;
+  const uint64_t filters = StatusField("Seccomp_filters:").value_or(kUnknownCount);
   if (filters == 0) return true;
   std::atomic<uint64_t>& kept = verdicts[static_cast<size_t>(need)];
   uint64_t verdict = kept.load(std::memory_order_relaxed);

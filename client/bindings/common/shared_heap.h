@@ -14,7 +14,7 @@
 // step, which freezes the file. Then the kernel copies each page, as for a write, and the file's
 // copy is freed. So no write is lost, and the heap is never held twice.
 //
-// That would leave pinned pages behind. Where there may be any, the heap stays as it is and a child
+// That would leave pinned or locked pages behind. Where there may be any, the heap stays as it is and a child
 // gets a copy, made in the fork once the program's handlers have taken their locks.
 //
 // Sharing again does need all other threads held still, and no pinned pages. It goes a piece at a
@@ -144,6 +144,7 @@ class SharedHeap {
   Reason MoveAllIn(Deadline deadline);
   bool MoveOutAlone(const PageRun& piece);
   bool MoveOutBesideThreads(const PageRun& piece);
+  void WakeWaiters() const;
   bool MoveOut();
   bool CopyOut(const PageRun& piece, std::byte* to) const;
   bool TakeSnapshot(Snapshot& snapshot);

@@ -82,7 +82,7 @@ void Marking::Begin(Address address, Task& task) {
   const Clock::duration since_last = task.start - std::exchange(last_start_, task.start);
   task.reason = Attempt([&] {
     SetUpOffload(address, task);
-    task.attempted->offload->Start(DueOf(*task.attempted->scene, since_last));
+    task.attempted->offload->Start(DueOf(*task.attempted->scene, since_last), policy_.own().wall);
   });
   task.offloads = task.reason == kNoReason;
   if (task.offloads && (!common_.settings.backs_off() || policy_.ExpectsToWin())) {
@@ -202,7 +202,7 @@ void Marking::Time(const Task& task, Clock::duration took) {
   // The marks of such a cycle are gone, so its work is unknown.
   if (collector_->Superseded()) timing_.reset();
   if (!timing_) return;
-  timing_->late = collector_->Cancelled();
+  timing_->lost |= task.offloads && task.reason == kInterrupted;
   timing_->failed |= task.offloads ? task.reason != kNoReason && task.reason != kInterrupted
                                    : task.reason == kStalled;
   timing_->cost.wall += took;
@@ -218,11 +218,11 @@ void Marking::Learn() {
   const std::optional<Timing> last = std::exchange(timing_, std::nullopt);
   if (!last) return;
   const binding::Seconds saved_before = policy_.saved_cpu();
-  if (last->failed || (last->offloaded && last->late && last->cost.wall > policy_.own().wall)) {
+  if (last->failed || (last->lost && last->cost.wall > policy_.own().wall)) {
     policy_.NoteFailure(last->cost);
   } else if (!last->offloaded) {
     policy_.NoteOwn(last->cost, last->work);
-  } else if (!last->late) {  // or HotSpot has none of the daemon's marks to count
+  } else if (!last->lost) {
     policy_.NoteOffloaded(last->cost, last->work);
   }
   TheTally().AddSavedCpu(policy_.saved_cpu() - saved_before);

@@ -51,7 +51,7 @@ class Marking {
     uint32_t workers;
     bool offloaded;
     bool failed = false;
-    bool late = false;  // the heap filled first
+    bool lost = false;  // the daemon was interrupted, so HotSpot has none of its marks to count
     binding::Cost cost{};
     binding::Seconds work{};
   };

@@ -86,7 +86,8 @@ void Offload::Describe() {
   if (collector_.traits().concurrent()) snapshot_.emplace(scene_, *cycle_);
 }
 
-void Offload::Start(std::optional<Due> due) {
+void Offload::Start(std::optional<Due> due, binding::Seconds patience) {
+  patience_ = patience;
   cycle_->Prepare(due);
   Divert();
 }
@@ -209,12 +210,20 @@ void Offload::CheckView() {
   }
 }
 
+// When the heap fills, HotSpot finishes marking in a pause. Giving up would lose all that the closure
+// has done, so waiting for it is the shorter pause.
+bool Offload::MustGiveUp() {
+  if (collector_.Superseded()) return true;
+  if (!collector_.Cancelled()) return false;
+  if (!cancelled_at_) cancelled_at_ = Clock::now();
+  return Clock::now() - *cancelled_at_ >= patience_;
+}
+
 void Offload::RunClosure() {
-  const auto stopped = [&] { return collector_.Cancelled() || collector_.Superseded(); };
   const bool begins_again = !cycle_;
   {
     const Safepoints::HeldOff held_off(safepoints_);
-    if (stopped()) throw Fallback{kInterrupted};
+    if (MustGiveUp()) throw Fallback{kInterrupted};
     if (rounds_ == 0) CheckView();
     if (begins_again) Describe();
   }
@@ -231,7 +240,7 @@ void Offload::RunClosure() {
       LogMeter::Bytes() +
       std::max(kLeastLogAllowed, scene_.regions.UsedBytes() / kHeapBytesForEachLogged);
   const Marked marked = cycle_->Close([&] {
-    if (stopped()) throw Fallback{kInterrupted};
+    if (MustGiveUp()) throw Fallback{kInterrupted};
     if (LogMeter::Bytes() > most_logged) throw Fallback{kLogTooLong};
   });
 

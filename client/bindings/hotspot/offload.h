@@ -32,7 +32,8 @@ class Offload {
   Offload(Scene& scene, Tenant& tenant, const Terminator& terminator, const Safepoints& safepoints,
           std::span<const ScanTable* const> tables);
   // Without. Unless it throws, each of the terminator's workers must then call Run.
-  void Start(std::optional<Due> due);
+  // Once HotSpot has cancelled the cycle, a closure may still take `patience`.
+  void Start(std::optional<Due> due, binding::Seconds patience);
   // The same for a later run of the task, unless it returns false.
   bool Resume(const Terminator& terminator);
 
@@ -68,6 +69,7 @@ class Offload {
   bool IsLongUnmarkedArray(Address object) const;
   Step Lead();
   void CheckView();
+  bool MustGiveUp();
   void RunClosure();
   void Stop();
   void ScanSetAside(Worker& worker);
@@ -87,6 +89,8 @@ class Offload {
   std::vector<Worker> workers_;
   std::barrier<> barrier_;
 
+  binding::Seconds patience_{};
+  std::optional<Clock::time_point> cancelled_at_;
   bool diverted_ = false;
   Step step_ = Step::kEnd;
   uint32_t rounds_ = 0;

@@ -1,4 +1,5 @@
 // The functions of the C library that could tell a shared heap from a private one.
+#include <linux/filter.h>
 #include <linux/sched.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
@@ -72,12 +73,27 @@ long Make(const Arguments& call) {
   return kernel::Call(call[0], call[1], call[2], call[3], call[4], call[5], call[6]);
 }
 
+bool WouldAllowOffloading(Arguments call) {
+  const bool by_seccomp = call[0] == SYS_seccomp;
+  // A trial would wait for ever on a listener that only the program serves.
+  if (by_seccomp && (call[2] & SECCOMP_FILTER_FLAG_NEW_LISTENER) != 0) return false;
+  const bool has_rules = by_seccomp ? call[1] == SECCOMP_SET_MODE_FILTER : call[2] == SECCOMP_MODE_FILTER;
+  // The trial's process has no heap, where the program may well have built them.
+  const auto* const given = reinterpret_cast<const sock_fprog*>(call[3]);
+  PageVector<sock_filter> rules;
+  sock_fprog copy{};
+  if (has_rules && given != nullptr && given->filter != nullptr) {
+    if (!rules.Assign({given->filter, given->len})) return false;
+    copy = {given->len, rules.data()};
+    call[3] = kernel::Word(&copy);
+  }
+  const auto install = [](const void* made) { return Make(*static_cast<const Arguments*>(made)) >= 0; };
+  return binding::WouldAllowOffloading(install, &call);
+}
+
 // The last moment at which any call is known to be safe.
 long InstallFilter(const Arguments& call) {
-  const auto install = [](const void* made) { return Make(*static_cast<const Arguments*>(made)) >= 0; };
-  // A trial would wait for ever on a listener that only the program serves.
-  const bool listens = call[0] == SYS_seccomp && (call[2] & SECCOMP_FILTER_FLAG_NEW_LISTENER) != 0;
-  if (binding::MayOffload() && (listens || !binding::WouldAllowOffloading(install, &call))) {
+  if (binding::MayOffload() && !WouldAllowOffloading(call)) {
     if (Adapter* const started = adapter) started->LeaveForSandbox();
     binding::EndOffloading();
   }

@@ -72,10 +72,17 @@ TEST_F(Hazards, AChildHasOneInstantOfWhatAnotherThreadWrites) {
   ExpectAllOffloaded(Expect("forks-beside-a-writer", "torn snapshots: 0\n"));
 }
 
+TEST_F(Hazards, AForkLosesNoWriteToALockedHeap) { Expect("locked-beside-a-writer", "lost 0 and 0\n"); }
+
+TEST_F(Hazards, AForkLosesNoWakeUp) { Expect("shared-semaphore", "woken: 1\n"); }
+
+TEST_F(Hazards, AHandlerThatPassesASignalOnDoesNotEndTheProgram) { Expect("chains-handlers", "alive\n"); }
+
 TEST_F(Hazards, AFilterEndsOffloadingOnlyIfItMust) {
   ExpectAllOffloaded(Expect("harmless-filter", "done\n"));
   EXPECT_GT(by_default_["offloaded"], 0) << by_default_;
   EXPECT_GE(Expect("filter-against-moves", "no SIGSYS\n")["fallbacks"].value("seccomp", 0), 3);
+  EXPECT_GE(Expect("filter-in-heap", "no SIGSYS\n")["fallbacks"].value("seccomp", 0), 3);
 }
 
 TEST_F(Hazards, NoCallOfTheAdaptersKills) {

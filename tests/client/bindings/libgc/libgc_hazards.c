@@ -7,9 +7,11 @@
 #include <linux/io_uring.h>
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -262,6 +264,64 @@ static void ForksBesideAWriter(void) {
   printf("torn snapshots: %d\n", torn);
 }
 
+static void LockedBesideAWriter(void) {
+  enum { kCounters = 512, kSpacing = kPage / sizeof(long) };
+  counters[0] = memset(NewPages(kCounters), 0, (size_t)kCounters * kPage);
+  counters[1] = counters[0] + (kCounters - 1) * kSpacing;
+  counters[2] = calloc(1, sizeof(atomic_long));
+  pthread_t thread;
+  pthread_create(&thread, NULL, Count, NULL);
+  Unseen()(SYS_mlockall, MCL_CURRENT); /* only root may lock so much */
+  for (int i = 0; i < 3; ++i) ForkAndWait();
+  done = 1;
+  pthread_join(thread, NULL);
+  printf("lost %ld and %ld\n", *counters[2] - *counters[0], *counters[2] - *counters[1]);
+}
+
+static void* AwaitPost(void* semaphore) {
+  const struct timespec limit = {time(NULL) + 20, 0};
+  printf("woken: %d\n", sem_timedwait(semaphore, &limit) == 0 && time(NULL) < limit.tv_sec);
+  return NULL;
+}
+
+static void SharedSemaphore(void) {
+  sem_t* semaphore = (sem_t*)NewPages(1);
+  sem_init(semaphore, 1, 0);
+  pthread_t thread;
+  pthread_create(&thread, NULL, AwaitPost, semaphore);
+  usleep(200000);
+  ForkAndWait();
+  sem_post(semaphore);
+  pthread_join(thread, NULL);
+}
+
+static void FilterInHeap(void) {
+  Warm();
+  struct sock_filter* rules = (struct sock_filter*)NewPages(1);
+  Must(InstallFilterFrom(rules, SYS_mremap, SECCOMP_RET_KILL_PROCESS));
+  ForkAndWait();
+  Churn();
+  puts("no SIGSYS");
+}
+
+static struct sigaction former_action;
+
+static void PassOn(int number, siginfo_t* info, void* context) {
+  if (former_action.sa_handler != SIG_DFL) former_action.sa_sigaction(number, info, context);
+}
+
+static void ChainsHandlers(void) {
+  struct rlimit limit;
+  getrlimit(RLIMIT_CORE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_CORE, &limit);
+  Must(GC_expand_hp(64 * kMib));
+  const struct sigaction action = {.sa_sigaction = PassOn, .sa_flags = SA_SIGINFO};
+  sigaction(SIGTRAP, &action, &former_action);
+  raise(SIGTRAP);
+  puts("alive");
+}
+
 static void HarmlessFilter(void) {
   Must(InstallFilter(SYS_execve, SECCOMP_RET_ERRNO | EACCES));
   Warm();
@@ -293,7 +353,7 @@ int main(int argc, char** argv) {
                                         {"timed-waits", TimedWaits},
                                         {"timed-waits-after-setuid", TimedWaitsAfterSetuid},
                                         {"forks-beside-a-writer", ForksBesideAWriter},
-                                        {"harmless-filter", HarmlessFilter},
+                                        {"locked-beside-a-writer", LockedBesideAWriter}, {"shared-semaphore", SharedSemaphore}, {"filter-in-heap", FilterInHeap}, {"chains-handlers", ChainsHandlers}, {"harmless-filter", HarmlessFilter},
                                         {"filter-against-moves", FilterAgainstMoves},
                                         {"crashes", Crashes},
                                         {NULL, NULL}};
