@@ -136,10 +136,11 @@ Reason SharedHeap::Share(Deadline deadline) {
 }
 
 bool SharedHeap::CopyOut(const PageRun& piece, std::byte* to) const {
-  const Pages from = AliasOf(At(piece.begin), piece.size());
-  TouchedPages touched(file_.descriptor(), kernel::Word(from.get()) - piece.begin);
-  return from && ForEachTouched(touched, from.get(), piece.size(), [&](uint64_t done, auto pages) {
-           return TouchedPages::Copy(pages, from.get() + done, to + done).ok();
+  const Pages alias = (piece.protection & PROT_READ) == 0 ? AliasOf(At(piece.begin), piece.size()) : Pages();
+  const std::byte* const from = (piece.protection & PROT_READ) == 0 ? alias.get() : At(piece.begin);
+  TouchedPages touched(file_.descriptor(), kernel::Word(from) - piece.begin);
+  return from != nullptr && ForEachTouched(touched, from, piece.size(), [&](uint64_t done, auto pages) {
+           return TouchedPages::Copy(pages, from + done, to + done).ok();
          });
 }
 
