@@ -38,8 +38,8 @@ record Chart(Service service, int rate, Results.Entry without, Results.Entry wit
           """
           set terminal svg size 800,300 font 'sans-serif,13' background 'white'
           set title '%s at %d requests/s under Shenandoah: the runs with the median p99'
-          set xlabel 'Seconds'
-          set ylabel 'Worst latency in %d ms, ms'
+          set xlabel 'Seconds; each point is the slowest request in %d ms'
+          set ylabel 'Latency, ms'
           set yrange [0:*]
           set border 3
           set tics nomirror

@@ -8,6 +8,7 @@ import picocli.CommandLine.Command;
 final class Demo implements Callable<Void> {
   private static final Service SERVICE = Service.H2;
   private static final int SECONDS = 12;
+  private static final int OVERLOADED_P50_MS = 500;
 
   @Override
   public Void call() throws IOException, InterruptedException {
@@ -33,6 +34,9 @@ final class Demo implements Callable<Void> {
     System.out.println(run.result().inWords());
     if (run.result().failure() != null) {
       throw new IOException(Files.readString(run.folder().resolve("output.log")));
+    }
+    if (run.result().latency().p50Ms() > OVERLOADED_P50_MS) {
+      System.out.println("            The core could not keep up. Is this machine busy?");
     }
   }
 }

@@ -88,8 +88,9 @@ final class Page {
           "%s %d MiB for %d iterations of k-means"
               .formatted(service.title, heapMib, Method.ITERATIONS));
     }
-    return "A heap is twice the least in which G1 runs the service, to %d MiB:\n%s.\n"
-        .formatted(LeastHeap.STEP_MIB, String.join(", ", sizes));
+    return "A heap is twice the least in which G1 runs [the service](../%s), to %d MiB:\n%s.\n"
+        .formatted(Project.SOURCES.resolve("workloads"), LeastHeap.STEP_MIB,
+            String.join(", ", sizes));
   }
 
   private String load() {
