@@ -247,8 +247,7 @@ nlohmann::ordered_json RunResult::Report(bool verifying) const {
 std::string Summary(const std::string& program, const RunResult& result, bool verifying) {
   using std::to_string;
   const binding::Counters& counters = result.counters;
-  const std::string left =
-      program + " left processes running, which stay served but are not counted";
+  std::string left = program + " left processes running, which stay served but are not counted";
   if (result.left_processes && counters.collections == 0) return left;
   if (counters.processes == 0 && counters.declined_processes != 0) {
     return program + " started a JVM that cannot be served, so nothing was offloaded";
