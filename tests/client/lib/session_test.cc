@@ -97,6 +97,26 @@ TEST(Session, NeedsNoDevShm) {
   EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
+TEST(Session, PresetsARangeInAPause) {
+  for (const std::string engine : {"cpu", "cuda"}) {
+    const DaemonProcess daemon({"--engine", engine}, EmulatedDaemon());
+    SmallVm vm(PatientOptions(daemon.socket_dir()));
+    SmallVm::Object& root = *vm.NewTree(7);
+    ASSERT_TRUE(vm.heap().Maintain());
+    {
+      gco::Cycle cycle(vm.heap());
+      ASSERT_GCO_OK(gco_space_preset_range(vm.space().get(), root[0], 1));
+      gco::Roots(cycle).Add(&root);
+      cycle.PreClosure();
+      cycle.Closure();
+    }
+    EXPECT_EQ(gco_engine_name(vm.heap().Report().engine), engine);
+    EXPECT_EQ(vm.heap().Report().marked_objects, 4);
+    EXPECT_TRUE(vm.heap().IsMarked(root[0]));
+    EXPECT_FALSE(vm.heap().IsMarked((*root[0])[0]));
+  }
+}
+
 TEST(Account, OfAHeapWithNoSpaceIsShownAtOnceAndKeptForTheNextDaemon) {
   DaemonProcess daemon;
   gco::Heap heap(PatientOptions(daemon.socket_dir()));
