@@ -323,15 +323,25 @@ class FastLane : public MarkingLane {
            (within == start || IsValidDisplacement(heap().spaces[number], within - start));
   }
 
-  __device__ MarkBit MarkFor(Work object) const {
-    const FastSpace& space = memory_.spaces[object.space()];
-    const uint64_t granule = object.offset() >> space.granule_shift;
-    return {space.marks + granule / 64, uint64_t{1} << granule % 64};
+  __device__ Slot LoadSlotAt(uint32_t index) const {
+    return LoadAligned<Slot>(
+        Global(memory_.spaces[first_.space()].data + first_.offset() + index * kWidth));
   }
 
-  __device__ Slot LoadSlotAt(uint32_t index) const {
-    return LoadAligned<Slot>(memory_.spaces[first_.space()].data + first_.offset() +
-                             index * kWidth);
+  // Leaves a bit only in the marks that this lane was the first to set. No result is looked at in
+  // the loop that asks for it, as the lane would wait there.
+  __device__ void Claim(NarrowMark (&marks)[kSlotsInStep]) const {
+    uint32_t before[kSlotsInStep] = {};
+    if (job().test_first) {
+      GCO_UNROLL for (uint32_t i = 0; i < kSlotsInStep; ++i) {
+        if (marks[i].bit != 0) before[i] = marks[i].Read();
+      }
+      GCO_UNROLL for (uint32_t i = 0; i < kSlotsInStep; ++i) marks[i].bit &= ~before[i];
+    }
+    GCO_UNROLL for (uint32_t i = 0; i < kSlotsInStep; ++i) {
+      if (marks[i].bit != 0) before[i] = marks[i].Set();
+    }
+    GCO_UNROLL for (uint32_t i = 0; i < kSlotsInStep; ++i) marks[i].bit &= ~before[i];
   }
 
   // Each loop starts all of its accesses before the next one waits for any.
@@ -354,18 +364,19 @@ class FastLane : public MarkingLane {
       pattern_ &= pattern_ - 1;
     }
 
-    bool open[kSlotsInStep];
+    NarrowMark marks[kSlotsInStep];
     GCO_UNROLL for (uint32_t i = 0; i < kSlotsInStep; ++i) {
       const Work object = found[i].object;
-      open[i] = object.exists() && !(job().test_first && MarkFor(object).IsSet());
+      marks[i] =
+          NarrowMark::Of(memory_.spaces[object.exists() ? object.space() : 0], object.offset());
+      if (!object.exists()) marks[i].bit = 0;
     }
-    GCO_UNROLL for (uint32_t i = 0; i < kSlotsInStep; ++i) {
-      open[i] = open[i] && Win(MarkFor(found[i].object));
-    }
+    Claim(marks);
     GCO_UNROLL for (uint32_t i = 0; i < kSlotsInStep; ++i) {
       const Work object = found[i].object;
-      if (open[i]) CountWin(memory_.spaces[object.space()], object.offset());
-      stack_.Push(open[i] && !found[i].leaf ? object : Work::None());
+      const bool won = marks[i].bit != 0;
+      if (won) CountWin(memory_.spaces[object.space()], object.offset());
+      stack_.Push(won && !found[i].leaf ? object : Work::None());
     }
     LookAgain(unusual);
   }

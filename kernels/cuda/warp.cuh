@@ -29,6 +29,31 @@ __device__ inline uint32_t Least(uint64_t a, uint32_t b) {
   return a < b ? static_cast<uint32_t>(a) : b;
 }
 
+// The compiler cannot tell where a pointer that was read from memory leads. An access through a
+// generic one must ask at run time, and may not be moved past an access to shared memory.
+template <typename T>
+__device__ inline T* Global(T* pointer) {
+#ifdef __CUDA_ARCH__
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
+// A mark as kernels test and set it: in half of a word, which takes fewer registers.
+struct NarrowMark {
+  uint32_t* word;
+  uint32_t bit;
+
+  __device__ static NarrowMark Of(const FastSpace& space, uint64_t offset) {
+    const uint64_t granule = offset >> space.granule_shift;
+    return {Global(reinterpret_cast<uint32_t*>(space.marks) + granule / 32), 1U << granule % 32};
+  }
+
+  // Both return the word as it was. The first-level cache would not see other blocks' marks.
+  __device__ uint32_t Read() const { return __ldcg(word); }
+  __device__ uint32_t Set() const { return atomicOr(word, bit); }
+};
+
 __device__ inline bool IsPlain(const RowEntry& row) {
   return row.shape == RowShape::kMask || row.shape == RowShape::kMaskAndTail;
 }
@@ -36,7 +61,7 @@ __device__ inline bool IsPlain(const RowEntry& row) {
 // Reserves places for `count` entries. False if they would overwrite the input.
 template <typename Entry>
 __device__ inline bool Reserve(const Queue<Entry>& queue, uint64_t count, uint64_t& position) {
-  position = atomicAdd(&queue.cursors->tail, Counter{count});
+  position = atomicAdd(Global(&queue.cursors->tail), Counter{count});
   return position + count - queue.begin <= queue.capacity;
 }
 
@@ -49,7 +74,7 @@ __device__ inline void Append(const Queue<Entry>& queue, const Entry& entry) {
 template <typename Entry>
 __device__ inline uint32_t Take(const Queue<Entry>& queue, uint32_t wanted, uint64_t& first) {
   Counter head = 0;
-  if (LaneId() == 0) head = atomicAdd(&queue.cursors->head, Counter{wanted});
+  if (LaneId() == 0) head = atomicAdd(Global(&queue.cursors->head), Counter{wanted});
   first = __shfl_sync(kAllLanes, head, 0);
   return first < queue.end ? Least(queue.end - first, wanted) : 0;
 }
@@ -103,7 +128,7 @@ struct BlockState {
 __device__ GCO_OUT_OF_LINE inline void RecordFault(const JobState& job, FaultKind kind,
                                                    VmAddress address, uint64_t key) {
   if (!job.heap.concurrent) {
-    if (atomicAdd(&job.tally->faults, 1U) == 0) job.tally->fault = {kind, address, key};
+    if (atomicAdd(Global(&job.tally->faults), 1U) == 0) job.tally->fault = {kind, address, key};
   } else if (IsWorthListing(job.heap, address)) {
     Append(job.found, UnreadableItem(address));
   }
@@ -117,7 +142,8 @@ class MarkingLane {
   __device__ void Note(const format::Item& item) {
     // A word that points nowhere tends to be in many objects, and the ledger wants it once.
     if (item.kind == format::ItemKind::kReference || item.kind == format::ItemKind::kNearMiss) {
-      Counter* const recent = job().recent_targets + HashKey(Raw(item.target), 0) % kRecentTargets;
+      Counter* const recent =
+          Global(job().recent_targets + HashKey(Raw(item.target), 0) % kRecentTargets);
       const Counter target = Raw(item.target);
       if (*recent == target || atomicExch(recent, target) == target) return;
     }
@@ -134,26 +160,22 @@ class MarkingLane {
   __device__ const JobState& job() const { return block_.job; }
   __device__ const HeapView& heap() const { return block_.job.heap; }
 
-  // Whether this lane set the bit, and so is the one to scan the object.
-  __device__ static bool Win(MarkBit mark) {
-    return (atomicOr(reinterpret_cast<Counter*>(mark.word), Counter{mark.bit}) & mark.bit) == 0;
-  }
-
   // The plain load mostly hits the first-level cache. If it is stale, that costs only an atomic.
   __device__ void CountWin(const FastSpace& space, uint64_t offset) {
     ++objects_;
-    Counter* const changed = space.changed_sheets + (offset >> format::kChunkShift);
+    Counter* const changed = Global(space.changed_sheets + (offset >> format::kChunkShift));
     const Counter sheet = Counter{1} << (offset >> format::kSheetShift) % format::kSheetsInChunk;
     if ((*changed & sheet) == 0) atomicOr(changed, sheet);
   }
 
   // The object if it is newly marked and needs a scan.
   __device__ Work ClaimTarget(const Target& target) {
-    const MarkBit mark = MarkOf(*target.space, target.address);
-    if (mark.IsSet() || !Win(mark)) return Work::None();
     const Work object(static_cast<uint32_t>(target.space - heap().spaces),
                       target.address - target.space->base);
-    CountWin(job().fast_spaces[object.space()], object.offset());
+    const FastSpace& space = *Global(job().fast_spaces + object.space());
+    const NarrowMark mark = NarrowMark::Of(space, object.offset());
+    if ((mark.Read() & mark.bit) != 0 || (mark.Set() & mark.bit) != 0) return Work::None();
+    CountWin(space, object.offset());
     return target.kind == TargetKind::kLeaf ? Work::None() : object;
   }
 
@@ -161,8 +183,8 @@ class MarkingLane {
   __device__ bool FoundTooMany(uint32_t step) {
     if (step == 0 && LaneId() == 0) noted_ = true;  // the round's other kernel may have filled it
     const Queue<format::Item>& found = job().found;
-    const bool full =
-        noted_ && atomicAdd(&found.cursors->tail, Counter{0}) - found.begin > job().found_limit;
+    const bool full = noted_ && atomicAdd(Global(&found.cursors->tail), Counter{0}) - found.begin >
+                                    job().found_limit;
     noted_ = false;
     return __ballot_sync(kAllLanes, full) != 0;
   }
@@ -197,7 +219,7 @@ __device__ inline bool BeginBlock(const Schedule& schedule, MarkKernel kernel, B
 __device__ inline void EndBlock(MarkKernel kernel, const BlockState& block) {
   __syncthreads();
   if (threadIdx.x != 0) return;
-  JobTally& tally = *block.job.tally;
+  JobTally& tally = *Global(block.job.tally);
   atomicAdd(&tally.objects[kernel], Counter{block.objects});
   atomicAdd(&tally.busy_lanes, Counter{block.busy_lanes});
   atomicAdd(&tally.lanes, Counter{block.lanes});

@@ -37,6 +37,11 @@ inline uint32_t __umulhi(uint32_t a, uint32_t b) {
   return static_cast<uint32_t>(uint64_t{a} * b >> 32);
 }
 
+template <typename T>
+inline T __ldcg(const T* word) {
+  return *word;
+}
+
 #define GCO_ATOMIC(name, result)              \
   template <typename T>                       \
   GCO_INTRINSIC T name(T* word, T value) {    \
