@@ -1,5 +1,7 @@
 #include "client/bindings/hotspot/tenant.h"
 
+#include "client/bindings/common/sandbox.h"
+#include "client/bindings/common/system_calls.h"
 #include "client/bindings/hotspot/fallback.h"
 
 namespace gcoffload::hotspot {
@@ -8,6 +10,9 @@ namespace {
 // How long a full collection waits for a concurrent cycle to come out of a call on the daemon.
 constexpr std::chrono::milliseconds kTakeOverWait{20};
 constexpr uint32_t kPollMs = 1;
+// Tracking outlasts a cycle on a GPU by this many, as starting again costs a whole upload, and
+// Shenandoah's reruns may be too small for one.
+constexpr uint32_t kCyclesTracked = 8;
 
 uint32_t WholeMilliseconds(binding::Seconds time) {
   return static_cast<uint32_t>(std::clamp(time.count() * 1000, 1.0, double{UINT32_MAX}));
@@ -48,6 +53,13 @@ Reason Tenant::Release(Description& description) {
   owner_ = nullptr;
   const Reason reason = description.member.Release();
   daemon_cpu_ += description.member.DaemonCpu().count();
+  gco_report report{sizeof report};
+  if (gco_report_get(description.member.heap(), &report) == GCO_OK &&
+      report.engine == GCO_ENGINE_CUDA) {
+    cycles_to_track_ = kCyclesTracked;
+  } else if (cycles_to_track_ != 0) {
+    --cycles_to_track_;
+  }
   return reason;
 }
 
@@ -58,22 +70,68 @@ void Tenant::GiveAccount() {
   Attempt([&] { (description_ = TakeDescription())->member.GiveAccount(); });
 }
 
-void Tenant::AddSpace(Description& description, const Classes& classes) {
+// Tracking keeps the heap on a GPU, and costs the program a fault for each page that it writes.
+bool Tenant::WantsTracking() {
+  if (cycles_to_track_ == 0 || !binding::SandboxAllows(binding::Need::kTrackingWrites))
+    return false;
+  if (!kernel_tracks_) kernel_tracks_ = gco_tracking_check() == GCO_OK;
+  return *kernel_tracks_;
+}
+
+void Tenant::ProvideSpace(Description& description, const Classes& classes) {
   gco_heap* const heap = description.member.heap();
-  const gco_space_desc space{.struct_size = sizeof space,
-                             .flags = GCO_SPACE_LAZY_COMMIT,
-                             .memory = GCO_MEMORY_BORROWED,
-                             .address = &At(jvm_.reserved().start),
-                             .size = jvm_.reserved().size,
-                             .fd = heap_.file().descriptor().get(),
-                             .granule = 1U << jvm_.granule_shift(),
-                             .key = classes.key()};
+  const bool tracks = WantsTracking();
+  if (description.space == nullptr) {
+    const gco_encoding_desc encoding = classes.encoding();
+    Check(gco_encoding_add(heap, &encoding, nullptr));
+  } else if (tracks != description.tracks_writes) {
+    Check(gco_space_destroy(description.space));
+    description.committed.clear();
+  } else {
+    return;
+  }
+  description.tracks_writes = tracks;
+  if (!tracks) RestoreHugePages();
+  const gco_space_desc space{
+      .struct_size = sizeof space,
+      .flags = GCO_SPACE_LAZY_COMMIT | (tracks ? uint32_t{GCO_SPACE_TRACK_WRITES} : 0U),
+      .memory = GCO_MEMORY_BORROWED,
+      .address = &At(jvm_.reserved().start),
+      .size = jvm_.reserved().size,
+      .fd = heap_.file().descriptor().get(),
+      .granule = 1U << jvm_.granule_shift(),
+      .key = classes.key()};
   Check(gco_space_create(heap, &space, &description.space));
   gco_space_info info{.struct_size = sizeof info};
   Check(gco_space_info_get(description.space, &info));
   description.marks = info.marks;
-  const gco_encoding_desc encoding = classes.encoding();
-  Check(gco_encoding_add(heap, &encoding, nullptr));
+}
+
+// The kernel tracks a huge page as one. Dropping its entry loses no bytes, and it stays huge for
+// the daemon.
+void Tenant::SplitHugePages(Extent extent) {
+  const Extent reserved = jvm_.reserved();
+  split_.resize(DivideRoundingUp(reserved.size, format::kChunkSize));
+  kernel::Advise(&At(extent.start), extent.size, MADV_NOHUGEPAGE);
+  for (size_t chunk = (extent.start - reserved.start) / format::kChunkSize;
+       reserved.start + chunk * format::kChunkSize < extent.end(); ++chunk) {
+    split_[chunk] = true;
+    if (!heap_.IsHuge(chunk)) continue;
+    kernel::Advise(&At(reserved.start + chunk * format::kChunkSize), format::kChunkSize,
+                   MADV_DONTNEED);
+  }
+}
+
+void Tenant::RestoreHugePages() {
+  const Extent reserved = jvm_.reserved();
+  for (size_t chunk = 0; chunk < split_.size(); ++chunk) {
+    if (!split_[chunk]) continue;
+    const uint64_t offset = chunk * format::kChunkSize;
+    kernel::Advise(&At(reserved.start + offset),
+                   std::min(format::kChunkSize, reserved.size - offset), MADV_HUGEPAGE);
+    if (heap_.IsHuge(chunk)) heap_.MakeHuge(chunk);
+  }
+  split_.clear();
 }
 
 // Only regions with objects count as committed, so the daemon never reads a hole.
@@ -83,14 +141,17 @@ void Tenant::CommitUsed(Description& description, const Regions& regions) {
   std::vector<bool> used(committed.size());
   std::vector<bool> stale = committed;
   std::vector<bool> remapped(DivideRoundingUp(regions.Bytes(), format::kChunkSize));
-  for (size_t chunk = 0; chunk < remapped.size(); ++chunk) remapped[chunk] = heap_.TakeDiscarded(chunk);
+  for (size_t chunk = 0; chunk < remapped.size(); ++chunk)
+    remapped[chunk] = heap_.TakeDiscarded(chunk);
   for (size_t i = 0; i < used.size(); ++i) {
     const Region& region = regions.all[i];
     used[i] = region.top > region.bottom;
     if (!used[i]) continue;
     Require(heap_.IsInFile(&At(region.bottom), region.top - region.bottom),
             "a part of the heap was committed without the agent");
-    const auto chunk_at = [&](size_t index) { return (index << regions.shift) / format::kChunkSize; };
+    const auto chunk_at = [&](size_t index) {
+      return (index << regions.shift) / format::kChunkSize;
+    };
     const auto first = remapped.begin() + chunk_at(i);
     const auto end = std::max(first + 1, remapped.begin() + chunk_at(i + 1));
     if (std::find(first, end, true) == end) stale[i] = false;
@@ -100,7 +161,10 @@ void Tenant::CommitUsed(Description& description, const Regions& regions) {
       [&](Extent run) { Check(gco_space_decommit(description.space, &At(run.start), run.size)); });
   ForEachRun(
       regions, [&](size_t i) { return used[i] && (stale[i] || !committed[i]); },
-      [&](Extent run) { Check(gco_space_commit(description.space, &At(run.start), run.size)); });
+      [&](Extent run) {
+        if (description.tracks_writes) SplitHugePages(run);
+        Check(gco_space_commit(description.space, &At(run.start), run.size));
+      });
   committed = std::move(used);
 }
 
@@ -115,7 +179,7 @@ Tenant::Cycle::Cycle(Tenant& tenant, const Classes& classes, const Collector::Tr
     if (const Reason reason = tenant.heap_.Vouch()) throw Fallback{reason};
     // Taken out until it is up to date, so that a failure leaves none that is half changed.
     description_ = tenant.TakeDescription();
-    if (description_->space == nullptr) tenant.AddSpace(*description_, classes);
+    tenant.ProvideSpace(*description_, classes);
     tenant.CommitUsed(*description_, regions);
   }
   heap_ = description_->member.heap();

@@ -4,9 +4,9 @@
 
 #include <mutex>
 
+#include "client/bindings/common/member.h"
 #include "client/bindings/hotspot/class_rows.h"
 #include "client/bindings/hotspot/collectors/collector.h"
-#include "client/bindings/common/member.h"
 #include "client/bindings/hotspot/java_heap.h"
 
 namespace gcoffload::hotspot {
@@ -81,13 +81,17 @@ class Tenant {
     binding::Member member;
     const uint64_t epoch;
     gco_space* space = nullptr;
+    bool tracks_writes = false;
     const uint64_t* marks = nullptr;
     ClassRows rows;
     std::vector<bool> committed;  // by region
   };
 
   std::shared_ptr<Description> TakeDescription();
-  void AddSpace(Description& description, const Classes& classes);
+  bool WantsTracking();
+  void ProvideSpace(Description& description, const Classes& classes);
+  void SplitHugePages(Extent extent);
+  void RestoreHugePages();
   binding::Reason Release(Description& description);
   void CommitUsed(Description& description, const Regions& regions);
   void Check(gco_status status);
@@ -98,6 +102,9 @@ class Tenant {
   std::timed_mutex mutex_;
   std::shared_ptr<Description> description_;
   const Cycle* owner_ = nullptr;
+  uint32_t cycles_to_track_ = 0;
+  std::optional<bool> kernel_tracks_;
+  std::vector<bool> split_;             // by chunk
   std::atomic<double> daemon_cpu_ = 0;  // seconds
 };
 
