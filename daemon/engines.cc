@@ -34,6 +34,12 @@ std::unique_ptr<routing::Router> RouterFor(const Options& options) {
   return std::make_unique<routing::CostRouter>(options.cuda.tuning);
 }
 
+std::string UploadOf(const cuda::CudaStatus& gpu) {
+  if (gpu.staging_reason.empty()) return "from pinned memory";
+  return "staged on " + std::to_string(gpu.staging_threads) +
+         (gpu.staging_threads == 1 ? " thread: " : " threads: ") + gpu.staging_reason;
+}
+
 void DescribeDevice(const cuda::CudaStatus& gpu, v1::DeviceStatus& device) {
   device.set_name(gpu.device_name);
   device.set_number(gpu.device_number);
@@ -43,6 +49,7 @@ void DescribeDevice(const cuda::CudaStatus& gpu, v1::DeviceStatus& device) {
   device.set_tenants(gpu.tenants);
   device.set_resident_heaps(gpu.resident_heaps);
   device.set_launches(gpu.launches);
+  device.set_upload(UploadOf(gpu));
   device.set_failed(!gpu.failure.empty());
   device.set_failure(gpu.failure);
 }

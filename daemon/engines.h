@@ -9,8 +9,8 @@ namespace gcoffload::daemon {
 
 class Engines {
  public:
-  // Throws if `options` demands a GPU and there is none. `on_failure` is called after each
-  // device's sticky error.
+  // Throws if `options` demands a GPU and there is none. `on_failure` is called at a sticky
+  // error, which ends every GPU.
   Engines(const Options& options, const cuda::DeviceOpener& open,
           const std::function<void()>& on_failure);
 

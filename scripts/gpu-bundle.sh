@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes build/gpu-bundle: programs, all their libraries, compute-sanitizer, a real heap, and
+# Writes build/gpu-bundle: programs, all their libraries, compute-sanitizer, a real heap, a JVM and
 # gpu-check.sh as `run`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -26,19 +26,41 @@ find_sanitizer() {
   echo build/sanitizer/compute-sanitizer
 }
 
-# add_program PROGRAM BIN LIB. The C library is the host's own, as the driver's must be.
+# add_libraries FILE LIB. The C library is the host's own, as the driver's must be.
+add_libraries() {
+  ldd "$1" | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread|resolv)\.so/ { print $3 }' |
+    xargs -r cp -Lf -t "$2"
+}
+
+# add_program PROGRAM BIN LIB
 add_program() {
   strip -o "$2/${1##*/}" "$1"
-  ldd "$1" | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread|resolv)\.so/ { print $3 }' |
-    xargs -r cp -Lf -t "$3"
+  add_libraries "$1" "$3"
+}
+
+# The agent reads libjvm's symbols, so that is the JDK's own file, unstripped.
+add_jvm() {
+  local jdk
+  jdk=$(realpath "$(sed -n 's/^GCOFFLOAD_JAVA:[A-Z]*=//p' build/CMakeCache.txt)")
+  jdk=${jdk%/bin/java}
+  "$jdk/bin/jlink" --add-modules java.base --no-header-files --no-man-pages \
+    --strip-java-debug-attributes --output "$payload/jvm"
+  cp "$jdk/lib/server/libjvm.so" "$payload/jvm/lib/server"
+  "$payload/jvm/bin/java" -Xshare:dump >/dev/null # as a JDK has, and it changes the heap's layout
+  add_libraries "$jdk/lib/server/libjvm.so" "$payload/lib"
+  cp -r build/tests/gpu-classes "$payload/classes"
 }
 
 rm -rf "$bundle"
 mkdir -p "$payload"/{bin,lib}
 for program in build/bin/{gcoffloadd,gcoffload} \
-  build/tests/bin/{engines_test,gpu_bench,card_limits,gcoffloadd_emulated}; do
+  build/tests/bin/{engines_test,gpu_bench,card_limits,gcoffloadd_emulated,libgc_resident}; do
   add_program "$program" "$payload/bin" "$payload/lib"
 done
+for agent in build/lib/libgcoffload-{hotspot,java-launcher,libgc}.so; do
+  add_program "$agent" "$payload/lib" "$payload/lib"
+done
+add_jvm
 if sanitizer=$(find_sanitizer); then
   mkdir "$payload/sanitizer"
   find -L "$sanitizer" -maxdepth 1 -type f -exec cp -t "$payload/sanitizer" {} +

@@ -13,11 +13,13 @@ javac=$programs/javac.hprof
 if [[ ${1:-} == --rehearse || ${1:-} == --cpu ]]; then
   shift
   device=emulator nodes=${NODES:-4096} link_mib=2
+  small_map=(16 2000) large_map=(16 2000) small_table=4 large_table=4
   conformance='*LayoutsOfRealVms/Emulated*:*LayoutsOfRealVms/Auto'
   real_heap=(graph "$nodes") replayed=(--shape graph --objects "$nodes")
   mv "$bin/gcoffloadd_emulated" "$bin/gcoffloadd"
 else
   device=gpu nodes=${NODES:-$((1 << 26))} link_mib=1024
+  small_map=(128 16) large_map=(1024 16) small_table=128 large_table=1024
   conformance='*Conformance*/Gpu*'
   real_heap=("$javac") replayed=("$javac")
   export GCOFFLOAD_TEST_GPU=1
@@ -77,16 +79,29 @@ if [[ $device == gpu ]]; then
 else
   say "A rehearsal on the emulator: nothing here ran on a GPU, and no time here means anything."
 fi
-step link 30 99 "$bin/gpu_bench" link "$device" "$link_mib"
+step link 40 99 "$bin/gpu_bench" link "$device" "$link_mib"
+if grep -q ^REFUSED "$out/link.log" && ! grep -q '^staging a heap on 4 threads' "$out/link.log"; then
+  fail link "pinning was refused, and staging was not measured in its place"
+fi
 step conformance 60 1 "$bin/engines_test" --gtest_filter="$conformance"
 if step verify 45 0 "$bin/gcoffload" replay --engine cuda --verify --processes 3 --cycles 3 \
   --dirty 5 --json "${replayed[@]}"; then
   on_gpu=$(grep -o '"engine":"cuda"' "$out/verify.log" | wc -l)
   ((on_gpu == 9)) || fail verify "only $on_gpu of 9 cycles ran on cuda"
 fi
+java=("$programs/jvm/bin/java" -Xms3g -Xmx3g -cp "$programs/classes")
+g1=(-XX:+UseG1GC -XX:+ExplicitGCInvokesConcurrent -XX:+AlwaysTenure)
+step verify-g1 30 1 "$bin/gpu_bench" verify "$bin" "${java[@]}" "${g1[@]}" Resident "${small_map[@]}"
+for collector in Shenandoah Parallel; do
+  step "verify-${collector,}" 30 1 "$bin/gpu_bench" verify "$bin" \
+    "${java[@]}" "-XX:+Use${collector}GC" Resident "${small_map[@]}"
+done
+step verify-libgc 30 1 "$bin/gpu_bench" verify "$bin" "$bin/libgc_resident" "$small_table"
 for tool in memcheck racecheck synccheck; do sanitize "$tool"; done
 
 # From here on, what matters most comes first, in case the time runs out.
+step runtime-g1 100 99 "$bin/gpu_bench" runtime "$bin" "${java[@]}" "${g1[@]}" Resident "${large_map[@]}"
+step runtime-libgc 70 99 "$bin/gpu_bench" runtime "$bin" "$bin/libgc_resident" "$large_table"
 step engines-graph 70 99 "$bin/gpu_bench" engines "$bin/gcoffloadd" graph "$nodes"
 step engines-real-heap 30 99 "$bin/gpu_bench" engines "$bin/gcoffloadd" "${real_heap[@]}"
 step sweep-graph 110 99 "$bin/gpu_bench" sweep "$bin/gcoffloadd" graph "$nodes"
@@ -95,9 +110,7 @@ for shape in tree tree-shuffled list list-shuffled; do
   size=$nodes
   [[ $shape == list* ]] && size=$((nodes / 16)) # one core marks a list, whatever the engine
   step "engines-$shape" 60 99 "$bin/gpu_bench" engines "$bin/gcoffloadd" "$shape" "$size"
-  step "libgc-$shape" 30 1 "$bin/gpu_bench" libgc "$shape" "$size"
 done
-step sweep-real-heap 60 99 "$bin/gpu_bench" sweep "$bin/gcoffloadd" "${real_heap[@]}"
 
 say "$failures failed and $skipped skipped, in $SECONDS s."
 ((failures == 0 && skipped == 0))

@@ -59,7 +59,9 @@ struct CudaStatus {
   uint32_t resident_heaps = 0;
   uint64_t launches = 0;  // of the mark kernels
   MarkCounts counts;      // of the stays that have ended
-  std::string failure;    // empty unless a sticky error has happened
+  uint32_t staging_threads = 0;
+  std::string staging_reason;  // empty if heaps are pinned
+  std::string failure;         // empty unless a sticky error has happened
 };
 
 }  // namespace gcoffload::cuda

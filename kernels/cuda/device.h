@@ -3,7 +3,8 @@
 // Copies, fills and launches join one of two streams, each of which runs in order. Nothing is known
 // to have happened until its stream has been synchronised, and until then the host memory of a copy
 // must stay as it is: CUDA promises no more even of pageable memory. A Device is used by one thread
-// at a time. kResourceExhausted and kUnimplemented leave it usable; any other error is sticky.
+// at a time. kResourceExhausted and kUnimplemented leave it usable; any other error is sticky,
+// and ends all of the process's devices. A wait puts its thread to sleep.
 #pragma once
 
 #include <functional>
@@ -39,6 +40,12 @@ class Device {
   // Freeing and unregistering wait for both streams.
   virtual Status Allocate(uint64_t size, std::byte*& memory) = 0;
   virtual void Free(std::byte* memory) = 0;
+  // Addresses for whole chunks, which take memory one at a time. Dropping one waits as freeing
+  // does.
+  virtual Status ReserveAddresses(uint64_t size, std::byte*& addresses) = 0;
+  virtual void FreeAddresses(std::byte* addresses, uint64_t size) = 0;
+  virtual Status BackChunk(std::byte* chunk) = 0;
+  virtual void DropChunk(std::byte* chunk) = 0;
   // Pins host pages, which kernels then reach at `mapped`. kUnimplemented if the device will not.
   virtual Status Register(const std::byte* host, uint64_t size, HostMemory kind,
                           std::byte*& mapped) = 0;

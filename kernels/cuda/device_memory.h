@@ -9,10 +9,26 @@
 namespace gcoffload::cuda {
 
 struct DevicePool {
+  // Counts `size` more bytes as used, once `take` has got them. Evicts until both are possible.
+  template <typename Take>
+  Status Charge(uint64_t size, Take take) {
+    Status status;
+    do {
+      status =
+          size > budget - used
+              ? Status(Code::kResourceExhausted,
+                       "%" PRIu64 " more bytes do not fit in device-memory, %" PRIu64, size, budget)
+              : take();
+    } while (status.code() == Code::kResourceExhausted && size <= budget && evict());
+    if (status.ok()) used += size;
+    return status;
+  }
+
   Device& device;
   uint64_t budget;
   std::function<bool()> evict;  // frees an idle tenant's memory; false if there is none
   uint64_t used = 0;
+  Status heap_pinning;  // how the last attempt to pin a heap ended
 };
 
 class DeviceBuffer {
@@ -27,23 +43,15 @@ class DeviceBuffer {
   Status Reserve(uint64_t size) {
     if (size <= size_) return {};
     Free();
-    Status status;
-    do {
-      status = size > pool_.budget - pool_.used
-                   ? Status(Code::kResourceExhausted,
-                            "%" PRIu64 " more bytes do not fit in device-memory, %" PRIu64, size,
-                            pool_.budget)
-                   : pool_.device.Allocate(size, memory_);
-    } while (status.code() == Code::kResourceExhausted && size <= pool_.budget && pool_.evict());
-    GCO_RETURN_IF_ERROR(status);
-    pool_.used += size_ = size;
+    GCO_RETURN_IF_ERROR(pool_.Charge(size, [&] { return pool_.device.Allocate(size, memory_); }));
+    size_ = size;
     return pool_.device.Zero(memory_, size);
   }
 
   // The same with an eighth to spare if there is room, for what tends to grow a little at a time.
-  Status ReserveRoomily(uint64_t size, uint64_t most = UINT64_MAX) {
+  Status ReserveRoomily(uint64_t size) {
     if (size <= size_) return {};
-    const Status status = Reserve(std::min(RoundUp(size + size / 8, kUnit), most));
+    const Status status = Reserve(RoundUp(size + size / 8, kUnit));
     return status.code() == Code::kResourceExhausted ? Reserve(size) : status;
   }
 

@@ -25,7 +25,7 @@ class DeviceTracer {
   void Prepare(const Model& model);
   // After a Release, for a cycle that goes on.
   void Resume(const Model& model, const SheetSet& marked);
-  void Release() { scheduler_.Release(residence_, may_be_uploading_); }
+  Upload Release() { return scheduler_.Release(residence_, may_be_uploading_); }
 
   // Marks until the frontier is empty or narrow. After a refusal it is of no use in this cycle.
   Stay Mark(Job& job);

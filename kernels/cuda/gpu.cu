@@ -4,6 +4,7 @@
 #include <cuda/ptx>
 
 #include "kernels/cuda/device.h"
+#include "kernels/cuda/sparse_memory.cuh"
 
 namespace gcoffload::cuda {
 
@@ -61,6 +62,10 @@ class Gpu final : public Device {
 
   Status Open() {
     GCO_RETURN_IF_ERROR(Check(Select(), "cannot be used"));
+    // By default a wait spins, which would use up the core that the GPU is there to save.
+    GCO_RETURN_IF_ERROR(
+        Check(cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync), "cannot sleep in its waits"));
+    GCO_RETURN_IF_ERROR(sparse_.Open(number()));
     cudaDeviceProp properties{};
     GCO_RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, number()), "cannot be queried"));
     info_.name = properties.name;
@@ -94,6 +99,24 @@ class Gpu final : public Device {
     Select();
     cudaDeviceSynchronize();
     static_cast<void>(Check(cudaFree(memory), "cudaFree"));
+  }
+
+  Status ReserveAddresses(uint64_t size, std::byte*& addresses) override {
+    Select();
+    return sparse_.Reserve(size, addresses);
+  }
+  void FreeAddresses(std::byte* addresses, uint64_t size) override {
+    Select();
+    sparse_.Free(addresses, size);
+  }
+  Status BackChunk(std::byte* chunk) override {
+    Select();
+    return sparse_.Back(chunk);
+  }
+  void DropChunk(std::byte* chunk) override {
+    Select();
+    cudaDeviceSynchronize();
+    sparse_.Drop(chunk);
   }
 
   // A sticky error that shows here first is taken for a refusal, and shows again at the next copy.
@@ -191,6 +214,7 @@ class Gpu final : public Device {
   }
 
   DeviceInfo info_;
+  SparseMemory sparse_;
   bool registering_locks_pages_ = false;
   cudaStream_t streams_[2] = {};
 };

@@ -9,8 +9,9 @@ Status HeapCopy::Plan(const Model& model) {
   for (const SpaceImage& image : model.spaces()) {
     const auto same =
         std::ranges::find_if(earlier, [&](const auto& copy) { return copy && copy->IsOf(image); });
-    spaces_.push_back(same != earlier.end() ? std::move(*same)
-                                            : std::make_unique<SpaceCopy>(pool_, tuning_, image));
+    spaces_.push_back(same != earlier.end()
+                          ? std::move(*same)
+                          : std::make_unique<SpaceCopy>(pool_, retired_, tuning_, image));
   }
   earlier.clear();
   for (size_t i = 0; i < spaces_.size(); ++i) {
@@ -50,8 +51,9 @@ Status HeapCopy::RequireSlots(const Model& model, const Frontier& frontier) {
   return {Code::kResourceExhausted, "the roots name the same slots again and again"};
 }
 
-void HeapCopy::UploadSome() {
-  for (const auto& space : spaces_) space->UploadSome(link_);
+Status HeapCopy::UploadSome() {
+  for (const auto& space : spaces_) GCO_RETURN_IF_ERROR(space->UploadSome(link_));
+  return {};
 }
 
 bool HeapCopy::PinOne() {
@@ -63,9 +65,15 @@ bool HeapCopy::pinning_unfinished() const {
   return std::ranges::any_of(spaces_, [](const auto& space) { return space->pins().unfinished(); });
 }
 
-bool HeapCopy::UnpinOne(Pins which) {
-  const auto unpin = [](const auto& space) { return space->pins().UnpinOne(); };
-  return marks_.UnpinOne() || (which == Pins::kAll && std::ranges::any_of(spaces_, unpin));
+void HeapCopy::RetirePins(Pins which) {
+  marks_.RetirePins();
+  if (which != Pins::kAll) return;
+  for (const auto& space : spaces_) space->pins().RetireAll();
+}
+
+bool HeapCopy::TidyOne() {
+  return retired_.UnpinOne() || marks_.DropSpare() ||
+         std::ranges::any_of(spaces_, &SpaceCopy::DropSpare);
 }
 
 void HeapCopy::Evict() {

@@ -22,11 +22,13 @@ class HeapCopy {
   Status RequireSlots(const Model& model, const Frontier& frontier);
 
   bool complete() const { return std::ranges::all_of(spaces_, &SpaceCopy::complete); }
-  void UploadSome();
+  Status UploadSome();
 
   bool PinOne();
   bool pinning_unfinished() const;
-  bool UnpinOne(Pins which);
+  void RetirePins(Pins which);
+  // Gives back one pin, or one chunk of the device, that is no longer used. False if there is none.
+  bool TidyOne();
   void Evict();
 
   const ModelCopy& model() const { return model_; }
@@ -38,9 +40,10 @@ class HeapCopy {
   DevicePool& pool_;
   Link& link_;
   const Tuning& tuning_;
+  RetiredPins retired_{pool_.device};
   std::vector<std::unique_ptr<SpaceCopy>> spaces_;
   ModelCopy model_{pool_, link_, tuning_};
-  MarkCopy marks_{pool_, link_, tuning_};
+  MarkCopy marks_{pool_, retired_, link_, tuning_};
 };
 
 }  // namespace gcoffload::cuda

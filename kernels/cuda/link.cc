@@ -9,6 +9,8 @@ namespace {
 // The host fills one part of the staging buffer, or of the list of moves, while the device works
 // on those before it.
 constexpr uint64_t kParts = 4;
+// Copying less takes about as long as waking a thread for it.
+constexpr uint64_t kLeastShareBytes = 256 << 10;
 
 // Calls visit(offset in the group, bytes) for each run of units.
 template <typename Visit>
@@ -78,10 +80,7 @@ void Link::SendUnits(std::byte* to, const std::byte* from, const std::byte* mapp
   counts_.sent_bytes += BytesOf(units);
   if (mapped != nullptr) return AddMove({mapped, to, units});
   const uint64_t at = Stage(BytesOf(units));
-  std::byte* next = staging_.host() + at;
-  ForEachRun(units, [&](uint64_t offset, uint64_t size) {
-    next = std::copy_n(from + offset, size, next);
-  });
+  gatherings_.push_back({from, units, at});
   AddMove({staging_.mapped() + at, to, units, Move::Packed::kSource});
 }
 
@@ -107,7 +106,26 @@ void Link::AddMove(const Move& move) {
   if (unlaunched_bytes_ >= staging_.size() / kParts) LaunchMoves();
 }
 
+void Link::Gather() {
+  if (gatherings_.empty()) return;
+  const uint64_t bytes = gatherings_.back().staged_at - gatherings_.front().staged_at + kGroup;
+  const auto shares =
+      static_cast<uint32_t>(std::clamp<uint64_t>(bytes / kLeastShareBytes, 1, stagers_.threads()));
+  helpers_time_ += stagers_.Run(shares, [&](uint32_t share) {
+    const size_t end = gatherings_.size() * (share + 1) / shares;
+    for (size_t i = gatherings_.size() * share / shares; i < end; ++i) {
+      const Gathering& gathering = gatherings_[i];
+      std::byte* next = staging_.host() + gathering.staged_at;
+      ForEachRun(gathering.units, [&](uint64_t offset, uint64_t size) {
+        next = std::copy_n(gathering.from + offset, size, next);
+      });
+    }
+  });
+  gatherings_.clear();
+}
+
 void Link::LaunchMoves() {
+  Gather();
   const uint32_t first = std::exchange(launched_moves_, listed_moves_);
   const uint32_t count = listed_moves_ - first;
   unlaunched_bytes_ = 0;

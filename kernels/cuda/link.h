@@ -2,13 +2,13 @@
 //
 // The device only ever touches pinned memory. Long runs of it go by the copy engines, and scattered
 // units by the move kernel, since a copy for each card would cost more than its bytes. Anything
-// else passes through the link's own staging buffer, which is filled before a call returns: no
-// caller's memory has to outlive a copy.
+// else passes through the link's own staging buffer.
 //
 // The first error ends all transfers, and Finish reports it.
 #pragma once
 
 #include "kernels/cuda/device_memory.h"
+#include "kernels/cuda/stagers.h"
 
 namespace gcoffload::cuda {
 
@@ -17,12 +17,14 @@ class Link {
   Link(Device& device, const Tuning& tuning) : device_(device), tuning_(tuning) {}
   Status Create();
 
+  // The bytes are read before this returns.
   void Send(void* to, const void* from, uint64_t size);
   // The bytes are there after Finish.
   void Fetch(void* to, const void* from, uint64_t size);
   void Zero(void* memory, uint64_t size);
 
-  // Some units of a group. `mapped` is where kernels find the host's group, or null.
+  // Some units of a group. `mapped` is where kernels find the host's group, or null. The host's
+  // memory must last until Finish.
   void SendUnits(std::byte* to, const std::byte* from, const std::byte* mapped, uint64_t units);
   void FetchUnits(std::byte* to, std::byte* mapped, const std::byte* from, uint64_t units);
   // Memory of one registration, which stays pinned until Finish.
@@ -36,8 +38,17 @@ class Link {
   Status Finish();
 
   MarkCounts TakeCounts() { return std::exchange(counts_, {}); }
+  // The CPU time of the threads that have helped callers to stage.
+  Clock::duration helpers_time() const { return helpers_time_; }
 
  private:
+  // Units for the host to copy into the staging buffer before their move is launched.
+  struct Gathering {
+    const std::byte* from;
+    uint64_t units;
+    uint64_t staged_at;
+  };
+
   // Bytes for the host to copy out of the staging buffer once they are there.
   struct Delivery {
     std::byte* to;
@@ -48,6 +59,7 @@ class Link {
   uint64_t Stage(uint64_t size);
   void AddMove(const Move& move);
   void MakeRoomForMove();
+  void Gather();
   void LaunchMoves();
   void Drain();
 
@@ -56,6 +68,9 @@ class Link {
   Status status_;
   MappedBuffer staging_{device_};
   uint64_t staged_ = 0;
+  Stagers stagers_{tuning_.staging_threads};
+  Clock::duration helpers_time_{};
+  std::vector<Gathering> gatherings_;
   std::vector<Delivery> deliveries_;
   MappedBuffer moves_{device_};
   uint32_t listed_moves_ = 0;

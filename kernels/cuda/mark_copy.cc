@@ -17,7 +17,7 @@ uint64_t MarkBytesInChunk(const SpaceImage& image) {
 
 Status MarkCopy::Plan(const Model& model) {
   while (spaces_.size() > model.spaces().size()) spaces_.pop_back();
-  while (spaces_.size() < model.spaces().size()) spaces_.emplace_back(device_);
+  while (spaces_.size() < model.spaces().size()) spaces_.emplace_back(pool_, retired_);
   uint64_t chunks = 0;
   for (size_t i = 0; i < spaces_.size(); ++i) {
     Space& space = spaces_[i];
@@ -27,21 +27,52 @@ Status MarkCopy::Plan(const Model& model) {
     PlanPins(space, model.spaces()[i]);
   }
   fetched_.resize(chunks);
-  uint64_t used = 0;
-  GCO_RETURN_IF_ERROR(memory_.Arrange([&](Layout& layout) {
-    for (Space& space : spaces_) space.remote = layout.Place<uint64_t>(space.bytes / 8);
-    counted_ = model.view().census.enabled != 0 ? static_cast<ptrdiff_t>(layout.size() / 8) : 0;
-    layout.Place<uint64_t>(counted_);
-    changed_ = layout.Place<Counter>(chunks);
-    used = layout.size();
-  }));
-  link_.Zero(memory_.get(), used);
+  GCO_RETURN_IF_ERROR(changed_.ReserveRoomily(std::max(chunks * sizeof(Counter), kUnit)));
+  link_.Zero(changed_.get(), chunks * sizeof(Counter));
+  return PlanBitmaps(model);
+}
+
+// Each has room for its whole space, and starts at a group's boundary so that no move spans two
+// chunks of the buffer. Only the units with the marks of committed chunks are cleared.
+Status MarkCopy::PlanBitmaps(const Model& model) {
+  std::vector<uint64_t> starts;
+  std::vector<Bounds> used;
+  uint64_t size = 0;
+  for (const SpaceImage& image : model.spaces()) {
+    const uint64_t in_chunk = MarkBytesInChunk(image);
+    ForEachStretch(image.chunks, [&](uint64_t first, uint64_t end) {
+      used.push_back(
+          {size + first * in_chunk / kUnit * kUnit, size + RoundUp(end * in_chunk, kUnit)});
+    });
+    const uint64_t most_chunks =
+        DivideRoundingUp(std::min(image.space.size, Work::kOffsetLimit), format::kChunkSize);
+    starts.push_back(std::exchange(size, size + RoundUp(most_chunks * in_chunk, kGroup)));
+  }
+  counted_ = model.view().census.enabled != 0 ? static_cast<ptrdiff_t>(size / 8) : 0;
+  for (size_t i = 0, count = used.size(); counted_ != 0 && i < count; ++i) {
+    used.push_back({used[i].begin + size, used[i].end + size});
+  }
+
+  GCO_RETURN_IF_ERROR(bitmaps_.Cover(2 * size));
+  for (const Bounds bytes : used) bitmaps_.Want(bytes);
+  GCO_RETURN_IF_ERROR(bitmaps_.Charge());
+  for (const auto [begin, end] : used) {
+    for (uint64_t chunk = begin / format::kChunkSize; chunk * format::kChunkSize < end; ++chunk) {
+      GCO_RETURN_IF_ERROR(bitmaps_.Back(chunk));
+    }
+    link_.Zero(bitmaps_.get() + begin, end - begin);
+  }
+  for (size_t i = 0; i < spaces_.size(); ++i) {
+    spaces_[i].remote = reinterpret_cast<uint64_t*>(bitmaps_.get() + starts[i]);
+  }
   return {};
 }
 
 void MarkCopy::PlanPins(Space& space, const SpaceImage& image) const {
-  space.own.Cover(image.marks, space.bytes);
-  space.published.Cover(image.published, space.bytes);
+  // Unlike the extent, this seldom changes.
+  const uint64_t bytes = image.chunks.size() * MarkBytesInChunk(image);
+  space.own.Cover(image.marks, bytes);
+  space.published.Cover(image.published, bytes);
   for (uint64_t chunk = 0; chunk < space.chunks && tuning_.pin != 0; ++chunk) {
     if (image.chunks[chunk].committed == 0) continue;
     const uint64_t piece = chunk * MarkBytesInChunk(image) / PinnedRange::kPiece;
@@ -97,7 +128,7 @@ void MarkCopy::Send(const Model& model, const SheetSet& sheets) {
 }
 
 Status MarkCopy::FetchChanges() {
-  link_.Fetch(fetched_.data(), changed_, fetched_.size() * sizeof(Counter));
+  link_.Fetch(fetched_.data(), changed_.get(), fetched_.size() * sizeof(Counter));
   GCO_RETURN_IF_ERROR(link_.Finish());
   changes_.clear();
   for (uint32_t number = 0; number < spaces_.size(); ++number) {
@@ -144,7 +175,7 @@ Status MarkCopy::Return(Job& job, bool last) {
     const format::ChunkSheets chunk = job.changes.in_closure()[i];
     FetchInto(images[chunk.space].published, spaces_[chunk.space].published, job.model, chunk);
   }
-  link_.Zero(changed_, fetched_.size() * sizeof(Counter));
+  link_.Zero(changed_.get(), fetched_.size() * sizeof(Counter));
   return link_.Finish();
 }
 
@@ -153,14 +184,17 @@ bool MarkCopy::PinOne() {
       spaces_, [](Space& space) { return space.own.PinOne() || space.published.PinOne(); });
 }
 
-bool MarkCopy::UnpinOne() {
-  return std::ranges::any_of(
-      spaces_, [](Space& space) { return space.own.UnpinOne() || space.published.UnpinOne(); });
+void MarkCopy::RetirePins() {
+  for (Space& space : spaces_) {
+    space.own.RetireAll();
+    space.published.RetireAll();
+  }
 }
 
 void MarkCopy::Evict() {
   spaces_.clear();
-  memory_.Free();
+  bitmaps_.Free();
+  changed_.Free();
 }
 
 }  // namespace gcoffload::cuda

@@ -7,20 +7,23 @@
 
 #include "kernels/cuda/link.h"
 #include "kernels/cuda/pinned_range.h"
+#include "kernels/cuda/sparse_buffer.h"
 #include "kernels/cycle/engine.h"
 
 namespace gcoffload::cuda {
 
 class MarkCopy {
  public:
-  MarkCopy(DevicePool& pool, Link& link, const Tuning& tuning)
-      : device_(pool.device), link_(link), tuning_(tuning), memory_(pool) {}
+  MarkCopy(DevicePool& pool, RetiredPins& retired, Link& link, const Tuning& tuning)
+      : pool_(pool), retired_(retired), link_(link), tuning_(tuning) {}
 
   // At the start of a cycle, when the model has no marks.
   Status Plan(const Model& model);
 
   uint64_t* marks(size_t space) const { return spaces_[space].remote; }
-  Counter* changed_sheets(size_t space) const { return changed_ + spaces_[space].first_chunk; }
+  Counter* changed_sheets(size_t space) const {
+    return changed_.get<Counter>() + spaces_[space].first_chunk;
+  }
   // With a census: words from each bitmap to a second one, of the marks that are not to be counted.
   ptrdiff_t counted() const { return counted_; }
 
@@ -34,13 +37,15 @@ class MarkCopy {
   Status Return(Job& job, bool last);
 
   bool PinOne();
-  bool UnpinOne();
+  void RetirePins();
+  bool DropSpare() { return bitmaps_.DropSpare(); }
   void Evict();
 
  private:
   struct Space {
-    explicit Space(Device& device)
-        : own(device, HostMemory::kOwn), published(device, HostMemory::kTenantsWritable) {}
+    Space(DevicePool& pool, RetiredPins& retired)
+        : own(pool, retired, HostMemory::kOwn),
+          published(pool, retired, HostMemory::kTenantsWritable) {}
 
     PinnedRange own;
     PinnedRange published;
@@ -50,6 +55,7 @@ class MarkCopy {
     uint64_t bytes = 0;
   };
 
+  Status PlanBitmaps(const Model& model);
   void PlanPins(Space& space, const SpaceImage& image) const;
   template <typename Units, typename Rest>
   void ForEachPart(const Model& model, const format::ChunkSheets& chunk, Units units, Rest rest);
@@ -57,13 +63,14 @@ class MarkCopy {
                  const format::ChunkSheets& chunk);
   bool CanPublish(const Job& job) const;
 
-  Device& device_;
+  DevicePool& pool_;
+  RetiredPins& retired_;
   Link& link_;
   const Tuning& tuning_;
-  DeviceBuffer memory_;
+  SparseBuffer bitmaps_{pool_};
   std::deque<Space> spaces_;
   ptrdiff_t counted_ = 0;
-  Counter* changed_ = nullptr;
+  DeviceBuffer changed_{pool_};
   std::vector<uint64_t> fetched_;  // a copy of `changed_`
   std::vector<format::ChunkSheets> changes_;
 };

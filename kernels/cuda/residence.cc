@@ -16,16 +16,17 @@ Status Residence::BeginCycle(const Model& model, const Writes& writes) {
   const Status planned = heap_.Plan(model);
   if (planned.ok()) {
     heap_.Invalidate(writes);
-    stay_.pinning_unfinished = heap_.pinning_unfinished();
+    stay_.upload.pinning_unfinished = heap_.pinning_unfinished();
   }
   const Status sent = FinishTransfers();
   if (!planned.ok()) Evict();
   return sent.ok() ? planned : sent;
 }
 
-void Residence::EndCycle(Deadline unpin_at) {
+Upload Residence::EndCycle(Deadline unpin_at) {
   in_cycle_ = false;
   unpin_at_ = unpin_at;
+  return std::exchange(stay_.upload, {});
 }
 
 void Residence::TurnAway(const Status& why) {
@@ -37,12 +38,18 @@ void Residence::TurnAway(const Status& why) {
 
 Status Residence::UploadSlice() {
   const Clock::time_point start = Clock::now();
-  heap_.UploadSome();
-  const Status status = FinishTransfers();
+  const Clock::duration cpu_before = ThreadTime() + link_.helpers_time();
+  const MarkCounts before = stay_.counts;
+  const Status backed = heap_.UploadSome();
+  const Status sent = FinishTransfers();
   last_upload_ = Clock::now();
-  stay_.upload_time += last_upload_ - start;
+  Upload& upload = stay_.upload;
+  upload.bytes += stay_.counts.sent_bytes - before.sent_bytes;
+  upload.staged_bytes += stay_.counts.staged_bytes - before.staged_bytes;
+  upload.time += last_upload_ - start;
+  upload.cpu_time += ThreadTime() + link_.helpers_time() - cpu_before;
   if (visit_ != nullptr) stay_.upload_wait = last_upload_ - visit_->joined;
-  return status;
+  return sent.ok() ? backed : sent;
 }
 
 Status Residence::Join(Visit& visit) {
@@ -109,14 +116,16 @@ void Residence::SeeOff() {
   ended.set_value(std::exchange(stay_, {}));
 }
 
-bool Residence::UnpinSome(Pins which) {
-  constexpr int kPieces = 8;
-  for (int piece = 0; piece < kPieces; ++piece) {
-    if (heap_.UnpinOne(which)) continue;
-    if (which == Pins::kAll) unpin_at_ = Deadline::max();
-    return false;
-  }
-  return true;
+void Residence::RetirePins(Pins which) {
+  heap_.RetirePins(which);
+  if (which == Pins::kAll) unpin_at_ = Deadline::max();
+}
+
+bool Residence::TidySome() {
+  constexpr int kSteps = 8;
+  int steps = 0;
+  while (steps < kSteps && heap_.TidyOne()) ++steps;
+  return steps != 0;
 }
 
 void Residence::Evict() {

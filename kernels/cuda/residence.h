@@ -12,13 +12,21 @@
 
 namespace gcoffload::cuda {
 
+// What has gone up of a heap's own bytes.
+struct Upload {
+  uint64_t bytes = 0;
+  uint64_t staged_bytes = 0;
+  Clock::duration time{};
+  Clock::duration cpu_time{};
+  bool pinning_unfinished = false;  // so a later upload will be faster
+};
+
 // How a stay ended, and what it measured. An upload that Prepare began counts towards the first.
 struct Stay {
   Status status;   // the job's; if it is not ok, the closure has failed
   Status refusal;  // if not ok, the job is as it was, and is for the CPU to do
   MarkCounts counts;
-  bool pinning_unfinished = false;  // so a later upload will be faster
-  Clock::duration upload_time{};    // on the link, some of it before the stay
+  Upload upload;
   Clock::duration upload_wait{};
   Clock::duration mark_time{};
   Clock::duration download_time{};
@@ -43,7 +51,8 @@ class Residence {
         census_(pool, link, tuning) {}
 
   Status BeginCycle(const Model& model, const Writes& writes);
-  void EndCycle(Deadline unpin_at);
+  // Returns what has been uploaded since the last stay.
+  Upload EndCycle(Deadline unpin_at);
   bool in_cycle() const { return in_cycle_; }
   // Ends any stay, and all use of the device until the next cycle.
   void TurnAway(const Status& why);
@@ -64,8 +73,9 @@ class Residence {
   void SeeOff();
 
   HeapCopy& heap() { return heap_; }
-  // A few pieces, as each waits for the device. False once none is left.
-  bool UnpinSome(Pins which);
+  void RetirePins(Pins which);
+  // A few steps, as each waits for the device. False if there was nothing to do.
+  bool TidySome();
   // When its pins are to go, unless a cycle comes first.
   Deadline unpin_at() const { return in_cycle_ ? Deadline::max() : unpin_at_; }
   void Evict();

@@ -18,18 +18,23 @@ uint64_t RankOf(const Residence& residence, Priority priority) {
 
 }  // namespace
 
-Scheduler::Scheduler(std::unique_ptr<Device> device, const CudaOptions& options,
-                     std::function<void()> on_failure)
+Scheduler::Scheduler(std::unique_ptr<Device> device, const CudaOptions& options, StickyError& error)
     : device_(std::move(device)),
       options_(options),
-      on_failure_(std::move(on_failure)),
+      error_(error),
       pool_{*device_, BudgetOf(device_->info(), options), [this] { return EvictOne(); }} {}
 
 Status Scheduler::Start() {
   GCO_RETURN_IF_ERROR(link_.Create());
   GCO_RETURN_IF_ERROR(chain_.Create());
+  if (options_.tuning.pin != 0) {
+    TryPinningAHeap(pool_);
+  } else {
+    pool_.heap_pinning = {Code::kUnimplemented, "gpu-tuning has pin=0"};
+  }
   const DeviceInfo& info = device_->info();
   status_ = {info.name, info.number, info.memory_bytes, pool_.budget};
+  status_.staging_threads = options_.tuning.staging_threads;
   PublishStatus();
   thread_ = std::thread([this] {
     for (Deadline next = Deadline::max(); requests_.Run(next), !stopping_;) next = TakeTurn();
@@ -70,7 +75,7 @@ void Scheduler::Prepare(Residence& residence, const Model& model, Writes writes)
   requests_.Post([this, &residence, &model, named = std::move(writes)] {
     std::ranges::stable_partition(residences_,
                                   [&](auto& other) { return other.get() != &residence; });
-    Conclude(residence, failure_.ok() ? residence.BeginCycle(model, named) : failure_);
+    Conclude(residence, error_.happened() ? error_.status() : residence.BeginCycle(model, named));
     ShowProgress();
   });
 }
@@ -81,26 +86,36 @@ Stay Scheduler::Mark(Residence& residence, Visit& visit) {
   return stay.get();
 }
 
-void Scheduler::Release(Residence& residence, bool may_be_uploading) {
+Upload Scheduler::Release(Residence& residence, bool may_be_uploading) {
   const auto end_cycle = [this, &residence] {
-    residence.EndCycle(Clock::now() + std::chrono::seconds(options_.tuning.unpin_after_s));
+    return residence.EndCycle(Clock::now() + std::chrono::seconds(options_.tuning.unpin_after_s));
   };
-  may_be_uploading ? Await(end_cycle) : requests_.Post(end_cycle);
+  Upload upload;
+  may_be_uploading ? Await([&] { upload = end_cycle(); }) : requests_.Post(end_cycle);
+  return upload;
 }
 
 // In steps, between which other tenants have their turns.
 void Scheduler::Unpin(Residence& residence, Pins which) {
-  for (bool more = true; more;) Await([&] { more = residence.UnpinSome(which); });
+  for (bool more = true; more;) {
+    Await([&] {
+      residence.RetirePins(which);
+      more = residence.TidySome();
+    });
+  }
 }
 
 CudaStatus Scheduler::status() const {
   const std::lock_guard lock(published_mutex_);
-  return published_;
+  CudaStatus status = published_;
+  status.failure = error_.status().message();
+  return status;
 }
 
 void Scheduler::PublishStatus() {
   status_.launches = chain_.launches();
   status_.used_bytes = pool_.used;
+  status_.staging_reason = pool_.heap_pinning.message();
   status_.tenants = static_cast<uint32_t>(residences_.size());
   status_.resident_heaps = static_cast<uint32_t>(
       std::ranges::count_if(residences_, [](auto& each) { return each->heap().resident(); }));
@@ -111,7 +126,7 @@ void Scheduler::PublishStatus() {
 // Whatever the device completes is a job's own work or is ahead of it. A wedged device completes
 // nothing, and this thread waits on it.
 void Scheduler::ShowProgress() const {
-  if (!failure_.ok()) return;
+  if (has_failed_) return;
   const Clock::time_point now = Clock::now();
   for (const auto& residence : residences_) {
     if (residence->visit() != nullptr) residence->visit()->job.control.ShowProgress(now);
@@ -128,17 +143,14 @@ void Scheduler::Conclude(Residence& residence, const Status& step) {
 }
 
 void Scheduler::Fail(const Status& why) {
-  if (!failure_.ok()) return;
-  failure_ = {Code::kInternal, "%s", why.message()};
-  failed_.store(true, std::memory_order_relaxed);
-  status_.failure = why.message();
+  if (std::exchange(has_failed_, true)) return;
+  error_.Set(why);
   for (const auto& residence : residences_) {
-    residence->TurnAway(failure_);
-    residence->Evict();  // so that another device can pin its memory
+    residence->TurnAway(error_.status());
+    residence->Evict();
+    SeeOff(*residence);
   }
   PublishStatus();
-  on_failure_();
-  for (const auto& residence : residences_) SeeOff(*residence);
 }
 
 void Scheduler::SeeOff(Residence& residence) {
@@ -152,22 +164,24 @@ bool Scheduler::EvictOne() {
   const auto idle = std::ranges::find_if(
       residences_, [](auto& each) { return !each->in_cycle() && each->heap().allocated(); });
   if (idle == residences_.end()) return false;
-  while ((*idle)->UnpinSome(Pins::kAll)) ShowProgress();
   (*idle)->Evict();
+  ShowProgress();
   return true;
 }
 
-// Pinning takes longer than it saves in one upload, so it never runs beside anyone's cycle.
+// Pinning takes longer than it saves in one upload, so it never runs beside anyone's cycle. All
+// retired pins have gone by then.
 bool Scheduler::PinOne() {
   return std::ranges::none_of(residences_, &Residence::in_cycle) &&
          std::ranges::any_of(residences_, [](auto& idle) { return idle->heap().PinOne(); });
 }
 
-// Pins hold on to pages that a VM gives back, and only its next cycle here would tell of that.
-bool Scheduler::UnpinIdle(Deadline& wait_until) {
+bool Scheduler::TidyIdle(Deadline& wait_until) {
   const Clock::time_point now = Clock::now();
   for (const auto& residence : residences_) {
-    if (residence->unpin_at() <= now && residence->UnpinSome(Pins::kAll)) return true;
+    // Pins hold on to pages that a VM gives back, and only its next cycle here would tell of that.
+    if (residence->unpin_at() <= now) residence->RetirePins(Pins::kAll);
+    if (!residence->in_cycle() && residence->TidySome()) return true;
     wait_until = std::min(wait_until, residence->unpin_at());
   }
   return false;
@@ -217,12 +231,15 @@ void Scheduler::UploadSlice(Residence& residence) {
 }
 
 Deadline Scheduler::TakeTurn() {
+  if (error_.happened()) Fail(error_.status());
   Deadline next = Deadline::max();
   if (const std::vector<Residence*> batch = PickBatch(next); !batch.empty()) {
     if (const Status status = RunChain(batch); !status.ok()) Fail(status);
   } else if (Residence* const uploader = PickUploader()) {
     UploadSlice(*uploader);
-  } else if (!UnpinIdle(next) && !PinOne()) {
+  } else if (TidyIdle(next) || PinOne()) {
+    PublishStatus();
+  } else {
     return next;
   }
   return {};
@@ -243,7 +260,7 @@ Status Scheduler::RunChain(std::span<Residence* const> batch) {
   }
   GCO_RETURN_IF_ERROR(chain_.Wait());
   const Clock::duration time = Clock::now() - start;
-  for (size_t i = 0; i < batch.size() && failure_.ok(); ++i) {
+  for (size_t i = 0; i < batch.size() && !has_failed_; ++i) {
     ShowProgress();
     Conclude(*batch[i], batch[i]->TakeReport(chain_.report(i), time));
   }

@@ -1,8 +1,8 @@
 // The one thread that uses a device. Each turn of its loop runs the requests that have come in,
 // then one chain for the closures that are ready and, while that runs, slices of other tenants'
 // uploads. So tenants join, leave and are cancelled between chains, and nobody waits for a large
-// heap. With nothing else to do it pins memory for later cycles or unpins an idle tenant's, and
-// then sleeps.
+// heap. With nothing else to do it gives back what tenants no longer use, pins memory for later
+// cycles, and then sleeps.
 #pragma once
 
 #include <thread>
@@ -10,14 +10,13 @@
 #include "kernels/cuda/chain.h"
 #include "kernels/cuda/request_queue.h"
 #include "kernels/cuda/residence.h"
+#include "kernels/cuda/sticky_error.h"
 
 namespace gcoffload::cuda {
 
 class Scheduler {
  public:
-  // `on_failure` is called once, on the device's thread, after a sticky error.
-  Scheduler(std::unique_ptr<Device> device, const CudaOptions& options,
-            std::function<void()> on_failure);
+  Scheduler(std::unique_ptr<Device> device, const CudaOptions& options, StickyError& error);
   ~Scheduler();
   Status Start();
 
@@ -28,14 +27,13 @@ class Scheduler {
   Stay Mark(Residence& residence, Visit& visit);
   void Unpin(Residence& residence, Pins which);
   void Remove(Residence& residence);
-  // This does so only if the upload that Prepare began may still be going on.
-  void Release(Residence& residence, bool may_be_uploading);
+  // This does so only if the upload that Prepare began may still be going on, and then returns
+  // what it has sent since the last stay.
+  Upload Release(Residence& residence, bool may_be_uploading);
 
   CudaStatus status() const;
   uint64_t budget() const { return pool_.budget; }
   uint32_t multiprocessors() const { return device_->info().multiprocessors; }
-  // Relaxed: a stale answer only sends one more cycle to be turned away.
-  bool failed() const { return failed_.load(std::memory_order_relaxed); }
 
  private:
   void Await(const std::function<void()>& request);
@@ -47,7 +45,7 @@ class Scheduler {
   Status RunChain(std::span<Residence* const> batch);
   void UploadSlice(Residence& residence);
   bool PinOne();
-  bool UnpinIdle(Deadline& wait_until);
+  bool TidyIdle(Deadline& wait_until);
   bool EvictOne();
 
   void ShowProgress() const;
@@ -58,13 +56,12 @@ class Scheduler {
 
   const std::unique_ptr<Device> device_;
   const CudaOptions options_;
-  const std::function<void()> on_failure_;
+  StickyError& error_;
   DevicePool pool_;
   Link link_{*device_, options_.tuning};
   Chain chain_{pool_, options_.tuning};
   std::vector<std::unique_ptr<Residence>> residences_;  // the least recently used first
-  Status failure_;
-  std::atomic<bool> failed_ = false;
+  bool has_failed_ = false;                             // and has turned its tenants away
   CudaStatus status_;
   bool stopping_ = false;
 

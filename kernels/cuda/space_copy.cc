@@ -11,20 +11,17 @@ Status SpaceCopy::Plan(const HeapView& heap, const SpaceView& space, const Space
   if (space.extent >= Work::kOffsetLimit) {
     return {Code::kResourceExhausted, "a space on a GPU must end within 1 TiB of its base"};
   }
-  if (space.extent > bytes_.size()) {
-    for (const auto& chunk : chunks_) {
-      if (chunk != nullptr) chunk->current = {};
-    }
-    GCO_RETURN_IF_ERROR(bytes_.ReserveRoomily(space.extent, space.size));
-    bytes_.Poison();
+  GCO_RETURN_IF_ERROR(bytes_.Cover(std::min(size_, Work::kOffsetLimit)));
+  pins_.Cover(host_, std::min(size_, image.chunks.size() * format::kChunkSize));
+  for (uint64_t chunk = 0; chunk < image.chunks.size(); ++chunk) {
+    pins_.Follow(chunk, image.chunks[chunk].generation);
   }
-  pins_.Cover(host_, space.extent);
   chunks_.resize(DivideRoundingUp(space.extent, format::kChunkSize));
   for (uint64_t chunk = 0; chunk < chunks_.size(); ++chunk) {
     PlanChunk(heap, space, chunk, image.chunks[chunk]);
   }
   next_group_ = 0;
-  return {};
+  return bytes_.Charge();
 }
 
 void SpaceCopy::PlanChunk(const HeapView& heap, const SpaceView& space, uint64_t number,
@@ -32,12 +29,12 @@ void SpaceCopy::PlanChunk(const HeapView& heap, const SpaceView& space, uint64_t
   std::unique_ptr<Chunk>& chunk = chunks_[number];
   const Bounds bytes = BytesOfChunk(space, number);
   if (chunk != nullptr && (now.committed == 0 || now.generation != chunk->generation)) {
-    pins_.Unpin(number);
     ForEachGroup(bytes, [&](uint64_t group, uint64_t units) { Drop(group, units); });
     chunk = nullptr;
   }
   if (now.committed == 0) return;
   if (chunk == nullptr) chunk = std::make_unique<Chunk>(Chunk{now.generation});
+  bytes_.Want(bytes);
 
   chunk->needed = {};
   if (space.kind == format::SpaceKind::kBlocks) {
@@ -116,12 +113,20 @@ uint64_t SpaceCopy::UploadRun(Link& link, Chunk& chunk, uint64_t group) {
   return 1;
 }
 
-void SpaceCopy::UploadSome(Link& link) {
+Status SpaceCopy::UploadSome(Link& link) {
   while (!complete() && !link.slice_is_full()) {
-    Chunk* const chunk = chunks_[next_group_ / kGroupsInChunk].get();
-    next_group_ += chunk != nullptr ? UploadRun(link, *chunk, next_group_)
-                                    : kGroupsInChunk - next_group_ % kGroupsInChunk;
+    const uint64_t number = next_group_ / kGroupsInChunk;
+    if (chunks_[number] == nullptr) {
+      next_group_ = (number + 1) * kGroupsInChunk;
+      continue;
+    }
+    // A block that is not scanned is not read, and so needs no memory.
+    if (chunks_[number]->needed[next_group_ % kGroupsInChunk] != 0) {
+      GCO_RETURN_IF_ERROR(bytes_.Back(number));
+    }
+    next_group_ += UploadRun(link, *chunks_[number], next_group_);
   }
+  return {};
 }
 
 }  // namespace gcoffload::cuda

@@ -5,23 +5,29 @@
 
 #include "kernels/cuda/link.h"
 #include "kernels/cuda/pinned_range.h"
+#include "kernels/cuda/sparse_buffer.h"
 #include "kernels/cuda/write_log.h"
 
 namespace gcoffload::cuda {
 
 class SpaceCopy {
  public:
-  SpaceCopy(DevicePool& pool, const Tuning& tuning, const SpaceImage& image)
+  SpaceCopy(DevicePool& pool, RetiredPins& retired, const Tuning& tuning, const SpaceImage& image)
       : device_(pool.device),
         tuning_(tuning),
         id_(image.space.id),
         host_(image.data),
-        bytes_(pool) {}
+        size_(image.space.size),
+        bytes_(pool),
+        pins_(pool, retired, HostMemory::kTenantsReadOnly) {}
 
-  bool IsOf(const SpaceImage& image) const { return id_ == image.space.id && host_ == image.data; }
-  bool resident() const { return tracks_writes_ && bytes_.size() != 0; }
+  bool IsOf(const SpaceImage& image) const {
+    return id_ == image.space.id && host_ == image.data && size_ == image.space.size;
+  }
+  bool resident() const { return tracks_writes_ && bytes_.get() != nullptr; }
   std::byte* data() const { return bytes_.get(); }
   PinnedRange& pins() { return pins_; }
+  bool DropSpare() { return bytes_.DropSpare(); }
 
   // At the start of a cycle.
   Status Plan(const HeapView& heap, const SpaceView& space, const SpaceImage& image);
@@ -30,7 +36,7 @@ class SpaceCopy {
   void Require(const HeapView& heap, const SpaceView& space, Bounds bytes);
 
   bool complete() const { return next_group_ == chunks_.size() * kGroupsInChunk; }
-  void UploadSome(Link& link);
+  Status UploadSome(Link& link);
 
  private:
   struct Chunk {
@@ -49,9 +55,10 @@ class SpaceCopy {
   const Tuning& tuning_;
   const uint64_t id_;
   const std::byte* const host_;
+  const uint64_t size_;
   bool tracks_writes_ = false;
-  DeviceBuffer bytes_;
-  PinnedRange pins_{device_, HostMemory::kTenantsReadOnly};
+  SparseBuffer bytes_;
+  PinnedRange pins_;
   std::vector<std::unique_ptr<Chunk>> chunks_;  // null if uncommitted
   uint64_t next_group_ = 0;                     // none before it has a unit to upload
 };

@@ -3,22 +3,17 @@
 #include <cstdio>
 
 #include "kernels/cuda/device_tracer.h"
+#include "kernels/routing/upload_forecast.h"
 
 namespace gcoffload::routing {
 namespace {
 
 double NanosecondsOf(Clock::duration time) { return static_cast<double>(Nanoseconds(time)); }
 
-// What a cycle would upload if the heap were resident.
-uint64_t UploadEstimate(const Model& model, uint64_t written_bytes) {
-  uint64_t untracked = 0;
-  for (const SpaceImage& image : model.spaces()) {
-    if ((image.space.flags & format::kTracksWrites) != 0) continue;
-    ForEachStretch(image.chunks, [&](uint64_t first, uint64_t end) {
-      untracked += (end - first) * format::kChunkSize;
-    });
-  }
-  return std::min(untracked + written_bytes, model.committed_bytes());
+Clock::duration WorkersTime(const PhaseTimings& timings, Phase phase) {
+  Clock::duration sum{};
+  for (const WorkerTiming& worker : timings.workers(phase)) sum += worker.time;
+  return sum;
 }
 
 }  // namespace
@@ -28,12 +23,9 @@ class RoutedEngine::RoutedTracer final : public Tracer {
   explicit RoutedTracer(RoutedEngine& engine) : engine_(engine), cpu_(engine.cpu_.NewCpuTracer()) {}
   ~RoutedTracer() override { engine_.placement_->GiveUp(seat_); }
 
-  bool keeps_copies() const override { return true; }
+  bool keeps_copies() const override { return forecast_.wants_writes(); }
   void NoteWrites(std::span<const AddressRange> writes) override {
-    for (const AddressRange& range : writes) {
-      written_bytes_ = std::min(written_bytes_ + std::min(range.size, format::kAddressLimit),
-                                format::kAddressLimit);
-    }
+    forecast_.NoteWrites(writes);
     if (gpu_ != nullptr) gpu_->NoteWrites(writes);
   }
   void ForgetWrites() override {
@@ -48,16 +40,22 @@ class RoutedEngine::RoutedTracer final : public Tracer {
     if (gpu_ != nullptr) gpu_->ForgetBitmaps();
   }
 
+  // A concurrent cycle says how much time it has only at its first closure, and has no pause for an
+  // early upload to shorten.
   void Prepare(const Model& model) override {
-    route_ = engine_.router_->Choose(habits_, UploadEstimate(model, written_bytes_));
-    written_bytes_ = 0;
-    if (may_use_gpu()) TakeSeat(model);
-    cost_ = {.meant_for_gpu = may_use_gpu()};
-    if (gpu_ != nullptr) may_use_gpu() ? gpu_->Prepare(model) : gpu_->SitOut(model);
+    upload_bytes_ = forecast_.BeginCycle(model);
+    route_ = {};
+    awaits_route_ = model.view().concurrent;
+    if (!awaits_route_) Choose(model, {upload_bytes_});
+    if (gpu_ != nullptr && !may_use_gpu()) gpu_->SitOut(model);
     cpu_->Prepare(model);
   }
 
   Status Trace(Job& job) override {
+    if (std::exchange(awaits_route_, false)) {
+      const std::chrono::duration<double, std::nano> left = job.due - Clock::now();
+      Choose(job.model, {upload_bytes_, job.in_background, left.count()});
+    }
     const Status status = Alternate(job);
     std::snprintf(job.stats.engine_reason, sizeof job.stats.engine_reason, "%s%s",
                   may_use_gpu() && !job.stats.used_gpu ? "too narrow for the GPU; " : "",
@@ -67,7 +65,7 @@ class RoutedEngine::RoutedTracer final : public Tracer {
 
   void Suspend() override {
     cpu_->Suspend();
-    if (cost_.meant_for_gpu) gpu_->Release();
+    if (cost_.meant_for_gpu) Count(gpu_->Release());
   }
 
   void Resume(const Model& model, const SheetSet& marked) override {
@@ -76,19 +74,26 @@ class RoutedEngine::RoutedTracer final : public Tracer {
 
   void Release() override {
     cpu_->Release();
-    if (cost_.meant_for_gpu) gpu_->Release();
+    if (cost_.meant_for_gpu) Count(gpu_->Release());
     engine_.placement_->EndCycle(seat_);
+    forecast_.EndCycle(may_use_gpu());
     engine_.router_->Learn(std::exchange(cost_, {}), habits_);
   }
 
  private:
   bool may_use_gpu() const { return route_.engines != Route::kCpu; }
 
+  void Choose(const Model& model, const Demand& demand) {
+    route_ = engine_.router_->Choose(habits_, demand);
+    if (may_use_gpu()) TakeSeat(model);
+    cost_ = {.meant_for_gpu = may_use_gpu()};
+    if (may_use_gpu()) gpu_->Prepare(model);
+  }
+
   void TakeSeat(const Model& model) {
     const std::optional<size_t> before = seat_.device;
-    engine_.placement_->BeginCycle(seat_, model.committed_bytes(), [&](size_t device) {
-      return !engine_.schedulers_[device]->failed();
-    });
+    engine_.placement_->BeginCycle(seat_, model.committed_bytes(),
+                                   [&](size_t) { return !engine_.error_->happened(); });
     if (seat_.device != before) gpu_ = nullptr;  // first, as memory can be pinned only once
     if (!seat_.device) {
       route_ = {Route::kCpu, "no GPU works"};
@@ -129,21 +134,28 @@ class RoutedEngine::RoutedTracer final : public Tracer {
     }
     cost_.gpu_objects += static_cast<double>(job.stats.marked_objects - before);
     cost_.gpu_ns += NanosecondsOf(stay.mark_time + stay.download_time);
-    if (!stay.pinning_unfinished) {
-      cost_.uploaded_bytes += static_cast<double>(stay.counts.sent_bytes);
-      cost_.upload_ns += NanosecondsOf(stay.upload_time);
-    }
+    Count(stay.upload);
     return stay.status;
+  }
+
+  void Count(const cuda::Upload& upload) {
+    cost_.uploaded_bytes += static_cast<double>(upload.bytes);
+    cost_.staged_bytes += static_cast<double>(upload.staged_bytes);
+    cost_.upload_ns += NanosecondsOf(upload.time);
+    cost_.upload_core_ns += NanosecondsOf(upload.cpu_time);
+    cost_.pinning_unfinished |= upload.pinning_unfinished;
   }
 
   Status TraceOnCpu(Job& job, size_t width) {
     const Phase phase = may_use_gpu() || job.stats.used_gpu ? Phase::kCpuTail : Phase::kMark;
     const uint64_t objects = job.stats.marked_objects;
     const Clock::time_point start = Clock::now();
+    const Clock::duration worked = WorkersTime(job.timings, phase);
     job.published = false;
     const Status status = cpu_->TraceUntil(job, phase, width);
     cost_.cpu_objects += static_cast<double>(job.stats.marked_objects - objects);
     cost_.cpu_ns += NanosecondsOf(Clock::now() - start);
+    cost_.cpu_core_ns += NanosecondsOf(WorkersTime(job.timings, phase) - worked);
     return status;
   }
 
@@ -151,7 +163,9 @@ class RoutedEngine::RoutedTracer final : public Tracer {
   const std::unique_ptr<CpuTracer> cpu_;
   std::unique_ptr<cuda::DeviceTracer> gpu_;
   Placement::Seat seat_;
-  uint64_t written_bytes_ = 0;  // since the last Prepare
+  UploadForecast forecast_{engine_.router_->starts_on_gpu(), engine_.options_.tuning.forget_cycles};
+  uint64_t upload_bytes_ = 0;  // its answer for this cycle
+  bool awaits_route_ = false;
   Habits habits_;
   Route route_;
   CycleCost cost_;
@@ -164,9 +178,10 @@ RoutedEngine::RoutedEngine(CpuEngine& cpu, std::unique_ptr<Router> router,
 RoutedEngine::~RoutedEngine() = default;
 
 Status RoutedEngine::Start(cuda::Devices devices, const std::function<void()>& on_failure) {
+  error_.emplace(on_failure);
   std::vector<uint64_t> budgets;
   for (std::unique_ptr<cuda::Device>& device : devices) {
-    auto scheduler = std::make_unique<cuda::Scheduler>(std::move(device), options_, on_failure);
+    auto scheduler = std::make_unique<cuda::Scheduler>(std::move(device), options_, *error_);
     GCO_RETURN_IF_ERROR(scheduler->Start());
     budgets.push_back(scheduler->budget());
     schedulers_.push_back(std::move(scheduler));

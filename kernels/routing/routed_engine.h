@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/cpu_engine.h"
 #include "kernels/cuda/device.h"
+#include "kernels/cuda/sticky_error.h"
 #include "kernels/routing/placement.h"
 #include "kernels/routing/router.h"
 
@@ -19,7 +20,7 @@ class RoutedEngine final : public Engine {
   RoutedEngine(CpuEngine& cpu, std::unique_ptr<Router> router, cuda::CudaOptions options);
   ~RoutedEngine() override;
 
-  // Once, before all else. `on_failure` is called on any thread, for each device's sticky error.
+  // Once, before all else. `on_failure` is called on any thread, at the first sticky error.
   Status Start(cuda::Devices devices, const std::function<void()>& on_failure);
 
   std::unique_ptr<Tracer> NewTracer() override;
@@ -31,6 +32,7 @@ class RoutedEngine final : public Engine {
   CpuEngine& cpu_;
   const std::unique_ptr<Router> router_;
   const cuda::CudaOptions options_;
+  std::optional<cuda::StickyError> error_;
   std::vector<std::unique_ptr<cuda::Scheduler>> schedulers_;
   std::unique_ptr<Placement> placement_;
 };

@@ -1,5 +1,10 @@
 // What crosses between host and device, and that nothing stale is ever read. Under the emulator.
-#include "kernels/cuda/device_memory.h"
+#include <numeric>
+#include <set>
+
+#include "kernels/cuda/link.h"
+#include "kernels/cuda/pinned_range.h"
+#include "kernels/cuda/sparse_buffer.h"
 #include "kernels/cuda/write_log.h"
 #include "tests/kernels/gpu_fixture.h"
 #include "tests/support/process.h"
@@ -177,6 +182,69 @@ TEST_F(GpuTransfers, MemoryIsPinnedBetweenCyclesAndNeverReadStale) {
   EXPECT_EQ(tenant.Collect().marked_objects, kResidentLive / 2 + 1);
 }
 
+TEST_F(GpuTransfers, APinOutlastsAnEmptyChunkForSomeCyclesAndNeverGoesInsideOne) {
+  Start();
+  Tenant& tenant = AddResident();
+  tenant.Collect();
+  AwaitPins(2);
+  const uint64_t unpins = device().unpins;
+  format::Chunk& second = tenant.heap.spaces[0].chunks[1];
+  second.committed = 0;
+  tenant.Collect();
+  second.committed = 1;
+  tenant.Collect();
+  EXPECT_EQ(device().bytes_copied_from_heaps, format::kChunkSize);
+
+  ++second.generation;
+  std::vector<format::Item> deferred;
+  ASSERT_TRUE(tenant.collector.Prepare({}).ok() &&
+              tenant.collector.Closure(tenant.heap.script[0], deferred).ok());
+  EXPECT_EQ(device().unpins, unpins);
+  uint64_t marked = 0;
+  ASSERT_TRUE(tenant.collector.Release(marked).ok());
+  EXPECT_TRUE(Eventually([&] { return device().unpins == unpins + 1; }));
+  AwaitPins(2);
+
+  second.committed = 0;
+  for (uint32_t cycle = 0; cycle <= cuda::PinnedRange::kCoversKept; ++cycle) tenant.Collect();
+  AwaitPins(1);
+}
+
+TEST_F(GpuTransfers, DeviceMemoryFollowsTheChunksInUse) {
+  constexpr uint64_t kChunks = 512;
+  Start({.memory_budget = 32 << 20});
+  TestHeap heap = TreeHeap(100);
+  const VmAddress far = HighArena() + (kChunks - 1) * format::kChunkSize + (1 << 30);
+  heap.AddSpace(
+      {.base = HighArena() + (1 << 30), .size = kChunks * format::kChunkSize, .key = {.width = 8}},
+      "xx" + std::string(kChunks - 3, '.') + "x");
+  heap.Store(far, kNodeKey);
+  heap.script[0].roots.push_back(RootAt(far));
+  Tenant& tenant = Add(std::move(heap));
+  EXPECT_TRUE(tenant.Collect().used_gpu);
+  // Four of the heap's, and those at both ends of its marks.
+  const uint64_t chunks = device().backed_chunks;
+  EXPECT_LE(chunks, 4 + 3);
+  const uint64_t used = status().used_bytes;
+
+  tenant.heap.spaces[1].chunks[1].committed = 0;
+  EXPECT_TRUE(tenant.Collect().used_gpu);
+  EXPECT_TRUE(Eventually([&] { return status().used_bytes == used - format::kChunkSize; }));
+  EXPECT_EQ(device().backed_chunks, chunks - 1);
+  tenants_.clear();
+  EXPECT_EQ(device().backed_chunks, 0);
+  EXPECT_EQ(status().failure, "");
+}
+
+TEST_F(GpuTransfers, AResidentHeapThatGrowsSendsOnlyItsNewChunk) {
+  Start();
+  Tenant& tenant = AddResident();
+  tenant.heap.spaces[0].chunks[1].committed = 0;
+  tenant.Collect();
+  tenant.heap.spaces[0].chunks[1].committed = 1;
+  EXPECT_LT(tenant.Collect().uploaded_bytes, format::kChunkSize + kTableBytes);
+}
+
 TEST_F(GpuTransfers, AnIdleTenantIsUnpinnedAndStaysResident) {
   Start(Tuned("unpin_after_s=2"));
   Tenant& tenant = AddResident();
@@ -197,10 +265,11 @@ TEST_F(GpuTransfers, StagesWhereTheDeviceRefusesToPin) {
             }).staged_bytes,
             kHeapBytes);
   EXPECT_EQ(tenant.Collect(Prune(tenant)).marked_objects, kResidentLive / 2 + 1);
+  EXPECT_TRUE(Eventually([&] { return !status().staging_reason.empty(); }));
 }
 
 TEST_F(GpuTransfers, EvictsTheLeastRecentlyUsedAndLeavesWhatDoesNotFitToTheCpu) {
-  Start({.memory_budget = 18 << 20});
+  Start({.memory_budget = 22 << 20});
   Tenant& first = AddResident();
   Tenant& second = AddResident();
   for (Tenant* tenant : {&first, &second, &first, &AddResident()}) tenant->Collect();
@@ -210,7 +279,7 @@ TEST_F(GpuTransfers, EvictsTheLeastRecentlyUsedAndLeavesWhatDoesNotFitToTheCpu) 
   const CycleStats large = Add(TreeHeap(8 * kNodes)).Collect();
   EXPECT_FALSE(large.used_gpu);
   EXPECT_THAT(large.engine_reason, HasSubstr("do not fit in device-memory"));
-  EXPECT_LE(status().used_bytes, 18 << 20);
+  EXPECT_LE(status().used_bytes, 22 << 20);
 }
 
 TEST_F(GpuTransfers, WritesMadeInACycleOnTheCpuReachTheResidentCopy) {
@@ -298,6 +367,54 @@ TEST(DeviceMemory, IsZeroedBeforeATenantGetsIt) {
   cuda::DeviceBuffer buffer(pool);
   ASSERT_TRUE(buffer.Reserve(4096).ok() && device.Synchronize(cuda::Stream::kTransfer).ok());
   EXPECT_EQ(std::count(buffer.get(), buffer.get() + 4096, std::byte{0}), 4096);
+}
+
+TEST(SparseBuffer, GivesUpItsOwnSpareChunksToStayInItsBudget) {
+  using format::kChunkSize;
+  simt::EmulatedDevice device;
+  cuda::DevicePool pool{device, 2 * kChunkSize, [] { return false; }};
+  cuda::SparseBuffer buffer(pool);
+  const auto use = [&](uint64_t first, uint64_t count) {
+    EXPECT_TRUE(buffer.Cover(uint64_t{16} << 30).ok());
+    buffer.Want({first * kChunkSize, (first + count) * kChunkSize});
+    return buffer.Charge().ok() && buffer.Back(first).ok() && buffer.Back(first + 1).ok();
+  };
+  EXPECT_TRUE(use(0, 2));
+  EXPECT_TRUE(use(8000, 2));
+  EXPECT_EQ(device.backed_chunks, 2);
+  EXPECT_FALSE(use(8000, 3));
+  EXPECT_EQ(pool.used, 2 * kChunkSize);
+  // Not even the emulator lets a chunk without memory be touched.
+  EXPECT_FALSE(device.Zero(buffer.get() + 7999 * kChunkSize, 2 * kChunkSize).ok());
+}
+
+TEST(Stagers, GivesEachShareAThreadOfItsOwn) {
+  cuda::Stagers stagers(4);
+  for (const uint32_t shares : {4, 1, 3}) {
+    std::vector<std::thread::id> ids(shares);
+    stagers.Run(shares, [&](uint32_t share) { ids.at(share) = std::this_thread::get_id(); });
+    EXPECT_EQ(std::set(ids.begin(), ids.end()).size(), shares);
+    EXPECT_THAT(ids, testing::Each(testing::Ne(std::thread::id())));
+  }
+}
+
+TEST(Link, StagesALargeUploadOnSeveralThreads) {
+  constexpr uint64_t kBytes = 2 << 20;
+  simt::EmulatedDevice device;
+  cuda::DevicePool pool{device, kBytes, [] { return false; }};
+  const cuda::Tuning tuning;
+  cuda::Link link(device, tuning);
+  cuda::DeviceBuffer remote(pool);
+  ASSERT_TRUE(link.Create().ok() && remote.Reserve(kBytes).ok());
+  std::vector<uint32_t> words(kBytes / 4);
+  std::iota(words.begin(), words.end(), 1);
+  const auto* const heap = reinterpret_cast<const std::byte*>(words.data());
+  for (uint64_t at = 0; at < kBytes; at += cuda::kGroup) {
+    link.SendUnits(remote.get() + at, heap + at, nullptr, ~uint64_t{0});
+  }
+  ASSERT_TRUE(link.Finish().ok());
+  EXPECT_EQ(std::memcmp(remote.get(), words.data(), kBytes), 0);
+  EXPECT_NE(link.helpers_time(), Clock::duration());
 }
 
 }  // namespace

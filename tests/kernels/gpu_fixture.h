@@ -23,7 +23,8 @@ class ScriptedRouter final : public routing::Router {
   explicit ScriptedRouter(std::vector<routing::Route::Engines> script)
       : script_(std::move(script)) {}
 
-  routing::Route Choose(const routing::Habits& /*habits*/, uint64_t /*upload_bytes*/) override {
+  routing::Route Choose(const routing::Habits& /*habits*/,
+                        const routing::Demand& /*demand*/) override {
     return {script_[cycles_++ % script_.size()], "scripted"};
   }
 

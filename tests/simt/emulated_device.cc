@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -12,6 +13,7 @@ namespace {
 
 using cuda::HostMemory;
 using cuda::Stream;
+using format::kChunkSize;
 
 // Sets a mapped address apart from its host address, so that neither works in the other's place.
 constexpr uintptr_t kMappedBit = uintptr_t{1} << 62;
@@ -58,7 +60,16 @@ void EmulatedDevice::DetachPinnedPages(const std::byte* host, uint64_t size) {
 
 bool EmulatedDevice::Holds(const void* address, size_t size) const {
   const auto found = allocations_.lower_bound(static_cast<const std::byte*>(address));
-  return found != allocations_.end() && Within(address, size, found->first, found->second.size);
+  if (found == allocations_.end() || !Within(address, size, found->first, found->second.size)) {
+    return false;
+  }
+  const std::vector<bool>& backed = found->second.backed;
+  const uint64_t offset = static_cast<const std::byte*>(address) - found->first;
+  for (uint64_t chunk = offset / kChunkSize; !backed.empty() && chunk * kChunkSize < offset + size;
+       ++chunk) {
+    if (!backed[chunk]) return false;
+  }
+  return true;
 }
 
 // The bytes that a kernel would find at a device's or a mapped address, if it may touch them.
@@ -100,6 +111,51 @@ void EmulatedDevice::Free(std::byte* memory) {
   allocations_.erase(memory);
 }
 
+Status EmulatedDevice::ReserveAddresses(uint64_t size, std::byte*& addresses) {
+  GCO_RETURN_IF_ERROR(sticky_);
+  Pages chunks = size % kChunkSize == 0 ? Pages::Map(size) : Pages();
+  if (!chunks) return {Code::kResourceExhausted, "the emulated device has no such addresses"};
+  addresses = chunks.get();
+  allocations_[addresses] = {nullptr, size, std::move(chunks),
+                             std::vector<bool>(size / kChunkSize)};
+  return {};
+}
+
+void EmulatedDevice::FreeAddresses(std::byte* addresses, uint64_t size) {
+  const Allocation& reserved = allocations_.at(addresses);
+  if (size != reserved.size || reserved.backed != std::vector<bool>(size / kChunkSize)) {
+    sticky_ = {Code::kInternal, "addresses were freed in part, or with memory behind them"};
+  }
+  allocations_.erase(addresses);
+}
+
+void EmulatedDevice::SetBacked(std::byte* chunk, bool backed) {
+  auto& [first, reserved] = *allocations_.lower_bound(chunk);
+  const uint64_t offset = chunk - first;
+  if (offset % kChunkSize != 0 || reserved.backed.at(offset / kChunkSize) == backed) {
+    sticky_ = {Code::kInternal, "a chunk is misaligned, or was backed or dropped twice"};
+  }
+  reserved.backed[offset / kChunkSize] = backed;
+  backed_chunks += backed ? 1 : -1;
+}
+
+Status EmulatedDevice::BackChunk(std::byte* chunk) {
+  GCO_RETURN_IF_ERROR(sticky_);
+  if (fail_allocations || backed_chunks >= info_.memory_bytes / kChunkSize) {
+    return {Code::kResourceExhausted, "the emulated device is out of memory"};
+  }
+  SetBacked(chunk, true);
+  FillWithNoise(chunk, kChunkSize);
+  return sticky_;
+}
+
+void EmulatedDevice::DropChunk(std::byte* chunk) {
+  RunStream(Stream::kTransfer);
+  RunStream(Stream::kCompute);
+  SetBacked(chunk, false);
+  madvise(chunk, kChunkSize, MADV_DONTNEED);
+}
+
 Status EmulatedDevice::Register(const std::byte* host, uint64_t size, HostMemory kind,
                                 std::byte*& mapped) {
   const std::lock_guard lock(pins_mutex_);
@@ -117,7 +173,7 @@ void EmulatedDevice::Unregister(const std::byte* host) {
   RunStream(Stream::kTransfer);
   RunStream(Stream::kCompute);
   const std::lock_guard lock(pins_mutex_);
-  pins_.erase(host);
+  unpins += pins_.erase(host);
 }
 
 Status EmulatedDevice::Enqueue(Stream stream, const void* memory, uint64_t size,
@@ -278,6 +334,20 @@ cuda::DeviceOpener EmulatedHost(uint32_t count,
     };
     return cuda::OpenEach(numbers, count, open, devices);
   };
+}
+
+cuda::DeviceOpener EmulatedHostOfEnvironment() {
+  const auto number_in = [](const char* name, uint32_t otherwise) {
+    const char* const text = std::getenv(name);
+    return text == nullptr ? otherwise : static_cast<uint32_t>(std::strtoul(text, nullptr, 10));
+  };
+  const uint32_t fail_at_chain = number_in("GCOFFLOAD_FAIL_AT_LAUNCH", 0);
+  unsetenv("GCOFFLOAD_FAIL_AT_LAUNCH");
+  const bool refuses = number_in("GCOFFLOAD_REFUSE_PINNING", 0) != 0;
+  return EmulatedHost(number_in("GCOFFLOAD_EMULATED_DEVICES", 1), [=](EmulatedDevice& device) {
+    if (device.info().number == 0) device.fail_at_chain = fail_at_chain;
+    device.refuse_tenants_memory = refuses;
+  });
 }
 
 }  // namespace gcoffload::simt

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "kernels/cuda/device.h"
+#include "shm/pages.h"
 #include "tests/simt/emulator.h"
 
 namespace gcoffload::simt {
@@ -27,6 +28,8 @@ class EmulatedDevice final : public cuda::Device {
   std::atomic<uint64_t> fail_at_chain = 0;  // counted from 1
   std::atomic<uint64_t> chains = 0;
   std::atomic<uint64_t> copies = 0;
+  std::atomic<uint64_t> unpins = 0;
+  std::atomic<uint64_t> backed_chunks = 0;
   std::atomic<uint64_t> waits = 0;
   std::atomic<uint64_t> bytes_copied_from_heaps = 0;
   std::function<void()> before_chain;  // set while the device is idle
@@ -37,6 +40,10 @@ class EmulatedDevice final : public cuda::Device {
   const cuda::DeviceInfo& info() const override { return info_; }
   Status Allocate(uint64_t size, std::byte*& memory) override;
   void Free(std::byte* memory) override;
+  Status ReserveAddresses(uint64_t size, std::byte*& addresses) override;
+  void FreeAddresses(std::byte* addresses, uint64_t size) override;
+  Status BackChunk(std::byte* chunk) override;
+  void DropChunk(std::byte* chunk) override;
   Status Register(const std::byte* host, uint64_t size, cuda::HostMemory kind,
                   std::byte*& mapped) override;
   void Unregister(const std::byte* host) override;
@@ -64,6 +71,9 @@ class EmulatedDevice final : public cuda::Device {
   struct Allocation {
     std::unique_ptr<Line[]> lines;
     uint64_t size;
+    // In place of the lines, for reserved addresses.
+    Pages chunks;
+    std::vector<bool> backed;
   };
   struct Reached {
     std::byte* bytes = nullptr;
@@ -72,6 +82,7 @@ class EmulatedDevice final : public cuda::Device {
   using Operation = std::function<Status()>;
 
   bool Holds(const void* address, size_t size) const;
+  void SetBacked(std::byte* chunk, bool backed);
   Reached Reach(const void* address, uint64_t size, bool writing);
   Status RunMoves(const cuda::Moves& moves);
   Status RunKernel(Grid grid, const std::function<void(std::byte*)>& kernel);
@@ -91,5 +102,10 @@ class EmulatedDevice final : public cuda::Device {
 // An opener for a host with `count` of them. `prepare` sees each as it is opened.
 cuda::DeviceOpener EmulatedHost(uint32_t count,
                                 const std::function<void(EmulatedDevice&)>& prepare = {});
+
+// One for a program: $GCOFFLOAD_EMULATED_DEVICES devices, or one. $GCOFFLOAD_FAIL_AT_LAUNCH gives
+// device 0 a sticky error at that chain, until a restart. With $GCOFFLOAD_REFUSE_PINNING=1, no
+// device pins a tenant's memory.
+cuda::DeviceOpener EmulatedHostOfEnvironment();
 
 }  // namespace gcoffload::simt

@@ -52,11 +52,12 @@ GpuUse CheckGpus(const Json& status, Findings& findings) {
   for (const Json& device : status["devices"]) {
     const std::string name =
         device["name"].get<std::string>() + " (device " + device["number"].dump() + ")";
-    findings.push_back(device["failed"]
-                           ? Finding{"gpu", Level::kWarning,
-                                     name + " has failed: " + device["failure"].get<std::string>(),
-                                     "check nvidia-smi, and restart the daemon"}
-                           : Finding{"gpu", Level::kOk, name});
+    findings.push_back(
+        device["failed"] ? Finding{"gpu", Level::kWarning,
+                                   name + " has failed: " + device["failure"].get<std::string>(),
+                                   "check nvidia-smi, and restart the daemon"}
+                         : Finding{"gpu", Level::kOk,
+                                   name + "; heaps go up " + device["upload"].get<std::string>()});
   }
   return GpuUse::kInUse;
 }

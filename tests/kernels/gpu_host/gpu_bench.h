@@ -18,4 +18,9 @@ void CompareEngines(const replay::Workload& workload, const std::string& program
 // The same on the GPU, with one setting of its tuning changed at a time.
 void SweepTuning(const replay::Workload& workload, const std::string& program);
 
+// A program that takes turns as live_runtime.h describes, with the daemon and the command line in
+// the folder `bin`: on the GPU with each mark checked, and on the GPU beside the CPU engine.
+void VerifyRuntime(const std::string& bin, const std::vector<std::string>& command);
+void CompareEnginesOnRuntime(const std::string& bin, const std::vector<std::string>& command);
+
 }  // namespace gcoffload::bench

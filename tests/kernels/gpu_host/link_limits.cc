@@ -1,8 +1,10 @@
 #include <cstring>
+#include <ctime>
 #include <random>
 
 #include "kernels/cuda/link.h"
 #include "kernels/cuda/pinned_range.h"
+#include "kernels/cuda/sparse_buffer.h"
 #include "shm/descriptor.h"
 #include "tests/kernels/gpu_host/gpu_bench.h"
 
@@ -35,7 +37,7 @@ class LinkProbe {
   LinkProbe(cuda::Device& device, uint64_t bytes)
       : device_(device), bytes_(bytes), heap_(MapHeap(bytes)) {
     Must(link_.Create());
-    Must(remote_.Reserve(bytes));
+    Back();
     Must(own_.Create(bytes));
     pins_.Cover(heap_.get(), bytes);
   }
@@ -50,6 +52,7 @@ class LinkProbe {
         link_.FetchUnits(own_.host() + at, own_.mapped() + at, remote_.get() + at, ~0UL);
       }
     });
+    for (const uint32_t threads : {1, 2, 4, 8}) TimeStaging(threads);
     TimeUnits("host gathers");
     if (!Pin()) return;
     Time("a copy for each chunk of a heap", bytes_, [&] {
@@ -61,18 +64,52 @@ class LinkProbe {
   }
 
  private:
-  // The median of five.
+  // The median of five. A wait that spun would show as CPU time.
   void Time(const std::string& what, uint64_t bytes, const std::function<void()>& transfer) {
-    std::array<double, 5> samples{};
-    for (double& milliseconds : samples) {
+    std::array<std::pair<double, double>, 5> samples{};
+    for (auto& [wall_ms, cpu_ms] : samples) {
       const Clock::time_point start = Clock::now();
+      const std::clock_t cpu_start = std::clock();
       transfer();
       Must(link_.Finish());
-      milliseconds = Milliseconds(Clock::now() - start);
+      wall_ms = Milliseconds(Clock::now() - start);
+      cpu_ms = static_cast<double>(std::clock() - cpu_start) * 1e3 / CLOCKS_PER_SEC;
     }
     std::ranges::sort(samples);
-    std::printf("%-42s %8.2f ms %7.1f GB/s\n", what.c_str(), samples[2],
-                static_cast<double>(bytes) / samples[2] / 1e6);
+    const auto [wall_ms, cpu_ms] = samples[2];
+    std::printf("%-42s %8.2f ms %7.1f GB/s, host CPU %8.2f ms\n", what.c_str(), wall_ms,
+                static_cast<double>(bytes) / wall_ms / 1e6, cpu_ms);
+  }
+
+  void TimeStaging(uint32_t threads) {
+    const cuda::Tuning tuning{.staging_threads = threads};
+    cuda::Link link(device_, tuning);
+    Must(link.Create());
+    Must(device_.Zero(remote_.get(), bytes_));
+    Time("staging a heap on " + std::to_string(threads) + " threads", bytes_, [&] {
+      for (uint64_t at = 0; at < bytes_; at += kGroup) {
+        link.SendUnits(remote_.get() + at, heap_.get() + at, nullptr, ~0UL);
+      }
+      Must(link.Finish());
+    });
+    Must(device_.CopyOut(own_.host(), remote_.get(), bytes_));
+    Must(link_.Finish());
+    if (std::memcmp(own_.host(), heap_.get(), bytes_) != 0) {
+      throw std::runtime_error("a staged heap did not arrive as it was sent");
+    }
+  }
+
+  // Engines keep heaps in memory of this kind.
+  void Back() {
+    Must(remote_.Cover(bytes_));
+    remote_.Want({0, bytes_});
+    Must(remote_.Charge());
+    const Clock::time_point start = Clock::now();
+    for (uint64_t chunk = 0; chunk < bytes_ / format::kChunkSize; ++chunk)
+      Must(remote_.Back(chunk));
+    Must(link_.Finish());
+    std::printf("%-42s %8.2f ms\n", "backing the heap, a chunk at a time",
+                Milliseconds(Clock::now() - start));
   }
 
   void TimeUnits(const std::string& how) {
@@ -103,6 +140,7 @@ class LinkProbe {
     std::printf("%-42s %8.2f ms\n",
                 pinned ? "pinning the heap, a chunk at a time" : "REFUSED to pin read-only memory",
                 Milliseconds(Clock::now() - start));
+    if (!pinned) std::printf("  %s\n", pool_.heap_pinning.message());
     return pinned;
   }
 
@@ -112,9 +150,10 @@ class LinkProbe {
   const cuda::Tuning tuning_;
   cuda::DevicePool pool_{device_, UINT64_MAX, [] { return false; }};
   cuda::Link link_{device_, tuning_};
-  cuda::DeviceBuffer remote_{pool_};
+  cuda::SparseBuffer remote_{pool_};
   cuda::MappedBuffer own_{device_};
-  PinnedRange pins_{device_, cuda::HostMemory::kTenantsReadOnly};
+  cuda::RetiredPins retired_{device_};
+  PinnedRange pins_{pool_, retired_, cuda::HostMemory::kTenantsReadOnly};
 };
 
 }  // namespace

@@ -10,7 +10,8 @@ namespace {
 
 constexpr char kUsage[] = R"(Usage: gpu_bench link (gpu | emulator) MIB
        gpu_bench (engines | sweep) DAEMON (SHAPE NODES | DUMP)
-       gpu_bench libgc SHAPE NODES)";
+       gpu_bench libgc SHAPE NODES
+       gpu_bench (verify | runtime) BIN PROGRAM [ARG...])";
 
 uint32_t Count(const std::string& text) {
   uint32_t count = 0;
@@ -27,10 +28,15 @@ replay::ShapeWorkload Shape(const std::string& name, const std::string& nodes) {
 }
 
 void Run(const std::vector<std::string>& words) {
+  if (words.size() >= 3 && (words[0] == "verify" || words[0] == "runtime")) {
+    const auto run = words[0] == "verify" ? VerifyRuntime : CompareEnginesOnRuntime;
+    return run(words[1], {words.begin() + 2, words.end()});
+  }
   if (words.size() < 3 || words.size() > 4) throw std::runtime_error(kUsage);
   if (words[0] == "link") {
     cuda::Devices devices;
-    const cuda::DeviceOpener open = words[1] == "emulator" ? simt::EmulatedHost(1) : cuda::OpenGpu;
+    const cuda::DeviceOpener open =
+        words[1] == "emulator" ? simt::EmulatedHostOfEnvironment() : cuda::OpenGpu;
     if (const Status status = open({}, devices); !status.ok()) {
       throw std::runtime_error(status.message());
     }
