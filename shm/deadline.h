@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <ctime>
 
 namespace gcoffload {
 
@@ -15,6 +16,12 @@ using Deadline = Clock::time_point;
 inline uint64_t Nanoseconds(Clock::duration time) { return std::chrono::nanoseconds(time).count(); }
 inline double Milliseconds(Clock::duration time) {
   return std::chrono::duration<double, std::milli>(time).count();
+}
+
+inline Clock::duration CpuTime(clockid_t clock = CLOCK_THREAD_CPUTIME_ID) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
 // False if the deadline comes first. An error or a hang-up counts as ready: the next read names it.

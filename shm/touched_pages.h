@@ -45,7 +45,8 @@ class TouchedPages {
 
   // Has the kernel do what a write to each page would.
   static Status Touch(const Set& pages, std::byte* begin) {
-    return ForEachRun(pages, [&](uint64_t at, uint64_t size) { return Populate(begin + at, size); });
+    return ForEachRun(pages,
+                      [&](uint64_t at, uint64_t size) { return Populate(begin + at, size); });
   }
 
   static Status Copy(const Set& pages, const std::byte* from, std::byte* to) {

@@ -91,12 +91,13 @@ class KeptDaemon {
     for (std::array<char, 256> state{}; !std::string_view(state.data()).starts_with("READY=1");) {
       const Event event = Await(lifeline, readiness.get(), kStartLimitMs, log);
       if (event == Event::kOther) recv(readiness.get(), state.data(), state.size() - 1, 0);
-      if (event != Event::kOther && event != Event::kLogged) throw std::runtime_error(LastLine(log));
+      if (event != Event::kOther && event != Event::kLogged)
+        throw std::runtime_error(LastLine(log));
     }
   }
 
-  // Until `lifeline` closes, the daemon ends or the time is up. Reading its log keeps a full pipe from
-  // blocking it. Returns whether it still runs.
+  // Until `lifeline` closes, the daemon ends or the time is up. Reading its log keeps a full pipe
+  // from blocking it. Returns whether it still runs.
   bool Serve(int lifeline, int limit_ms) const {
     for (std::string log;; log.clear()) {
       const Event event = Await(lifeline, -1, limit_ms, log);
@@ -186,7 +187,8 @@ int Detach(int lifeline) {
     KeptDaemon daemon;
     daemon.Start(flags, lifeline);
     say(kStarted + daemon.dir());
-    for (bool runs = daemon.Serve(lifeline, -1); runs && AnyProcessHas(kSocketDirVariable, daemon.dir());) {
+    for (bool runs = daemon.Serve(lifeline, -1);
+         runs && AnyProcessHas(kSocketDirVariable, daemon.dir());) {
       say({kStaying});
       runs = daemon.Serve(-1, kBetweenLooksMs);
     }
@@ -216,7 +218,8 @@ DaemonChoice::DaemonChoice(const std::string& socket_dir_flag,
   }
   if (!NamedDir(socket_dir_flag).empty() || DefaultDaemonAnswers()) return;
   StartPrivate(private_flags);
-  notice_ = std::string("no daemon answers in ") + kDefaultSocketDir + "; started a private one in " + socket_dir_;
+  notice_ = std::string("no daemon answers in ") + kDefaultSocketDir +
+            "; started a private one in " + socket_dir_;
   if (notice == Notice::kOnStandardError) std::fprintf(stderr, "gcoffload: %s\n", notice_.c_str());
 }
 

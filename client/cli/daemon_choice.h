@@ -13,8 +13,9 @@ std::string SocketDir(const std::string& flag);
 
 // The daemon for a command that marks. Where no directory was named and no daemon answers in the
 // default one, this starts a private gcoffloadd. That daemon and its directory go when this object
-// does, or when this process ends in any way, SIGKILL included; but not before the last process that
-// was given the directory in its environment. A named one is used as it is, even if nothing answers.
+// does, or when this process ends in any way, SIGKILL included; but not before the last process
+// that was given the directory in its environment. A named one is used as it is, even if nothing
+// answers.
 //
 // Construct it before starting threads. It installs no signal handler, and adds one child process.
 class DaemonChoice {
@@ -24,7 +25,7 @@ class DaemonChoice {
   // Any `private_flags` ask for a private gcoffloadd. Throws if one is needed and does not start.
   explicit DaemonChoice(const std::string& socket_dir_flag,
                         const std::vector<std::string>& private_flags = {},
- Notice notice = Notice::kOnStandardError);
+                        Notice notice = Notice::kOnStandardError);
   DaemonChoice(const DaemonChoice&) = delete;
   DaemonChoice& operator=(const DaemonChoice&) = delete;
   ~DaemonChoice() { StopPrivate(); }

@@ -32,7 +32,8 @@ namespace {
 
 std::string Text(const ExecOptions& options, const RunResult& result) {
   // A note may have any bytes of a path.
-  return result.Report(options.verify).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return result.Report(options.verify)
+      .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 void WriteReport(const ExecOptions& options, const RunResult& result) {
@@ -61,12 +62,14 @@ RunResult Run(const ExecOptions& options) {
   std::optional<DaemonChoice> daemon;
   std::string notice;
   try {
-    notice = daemon.emplace(options.socket_dir, options.private_flags, DaemonChoice::Notice::kKept).notice();
+    notice = daemon.emplace(options.socket_dir, options.private_flags, DaemonChoice::Notice::kKept)
+                 .notice();
   } catch (const std::runtime_error& error) {
     if (!options.private_flags.empty()) throw;
     notice = error.what();  // the program runs without a daemon too
   }
-  RunRequest request{options.command, daemon ? daemon->socket_dir() : SocketDir(options.socket_dir)};
+  RunRequest request{options.command,
+                     daemon ? daemon->socket_dir() : SocketDir(options.socket_dir)};
   if (options.verify) request.switches.push_back(binding::kVerifyVariable);
   if (options.concurrent) request.switches.push_back(binding::kConcurrentVariable);
   request.while_running = std::bind_front(UpdateReport, std::cref(options));

@@ -623,6 +623,10 @@ typedef struct gco_report {
 
 gco_status gco_report_get(const gco_heap* heap, gco_report* report);
 
+/* The CPU time that the cycle took of the daemon, or 0 if that did not see it to its end. Unlike
+ * the workers' times, it does not grow when the daemon has to wait for a core. */
+uint64_t gco_daemon_cpu_ns(const gco_heap* heap);
+
 /* How many cycles have ended with this reason; with GCO_FALLBACK_NONE, how many were offloaded. */
 uint64_t gco_fallback_count(const gco_heap* heap, uint32_t fallback);
 

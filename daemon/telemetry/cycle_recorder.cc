@@ -36,7 +36,8 @@ Clock::time_point CycleRecorder::Begin() {
   return start_ = Clock::now();
 }
 
-void CycleRecorder::AddCall(Phase phase, Clock::time_point start) {
+void CycleRecorder::AddCall(Phase phase, Clock::time_point start, Clock::duration cpu) {
+  record_.mutable_report()->set_cpu_ns(record_.report().cpu_ns() + Nanoseconds(cpu));
   if (record_.calls_size() == kCallsKept) return;
   v1::CallSpan& span = *record_.add_calls();
   span.set_phase(InfoOf(phase).name);
@@ -73,6 +74,7 @@ v1::CycleRecord CycleRecorder::End(const CycleStats& stats, uint64_t heap_bytes,
   report.set_batch_size(stats.batch_size);
   report.set_closures(stats.closures);
   report.set_marked_objects(stats.marked_objects);
+  report.set_cpu_ns(report.cpu_ns() + Nanoseconds(stats.workers_cpu));
   report.set_uploaded_bytes(stats.uploaded_bytes);
   char slow_reason[Status::kMessageSize];
   stats.slow_objects.Describe(slow_reason);

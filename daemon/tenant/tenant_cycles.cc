@@ -53,6 +53,7 @@ Status TenantCycles::Run(Phase phase, const JobControl& control,
             kWhen[static_cast<int>(stage_)]};
   }
   const Clock::time_point start = Clock::now();
+  const Clock::duration cpu_before = CpuTime();
   if (stage_ == Stage::kIdle) recorder_.timings().Reset();
   ForgetDetached();
   control_ = control;
@@ -65,7 +66,7 @@ Status TenantCycles::Run(Phase phase, const JobControl& control,
     const PhaseScope scope(recorder_.timings(), phase);
     status = work();
   }
-  if (stage_ != Stage::kIdle) recorder_.AddCall(phase, start);
+  if (stage_ != Stage::kIdle) recorder_.AddCall(phase, start, CpuTime() - cpu_before);
   if (!status.ok()) Fail(status);
   return status;
 }

@@ -73,6 +73,7 @@ void CpuTracer::Collect(Phase phase) {
     }
     if (outcome_.ok() && !HandBack(state)) outcome_ = OutOfMemory("the frontier");
     if (outcome_.ok()) outcome_ = AbsorbFinds(state);
+    job.stats.workers_cpu += std::exchange(state.cpu, {});
     job.stats.slow_objects.AddAll(std::exchange(state.slow_objects, {}));
     state.work.Clear();
     state.shelf.work.Clear();
@@ -139,6 +140,7 @@ void CpuTracer::Work(uint32_t worker) {
   WorkerState& state = states_.For(worker);
   const bool first_time = !state.timing.ran;
   const WorkerScope scope(state.timing);
+  const Clock::duration cpu_before = CpuTime();
   if (first_time) state.first_joined = scope.start();
   if (state.cycle == cycle_ || Equip(state)) {
     state.pass.Use(gang_.workers() <= MarkGate::kMostWorkers ? &gate_ : nullptr);
@@ -147,6 +149,7 @@ void CpuTracer::Work(uint32_t worker) {
   } else {
     Stop(OutOfMemory("worker states"));
   }
+  state.cpu += CpuTime() - cpu_before;
   state.last_left = Clock::now();
 }
 

@@ -39,6 +39,7 @@ struct WorkerState {
 
   SlowObjects slow_objects;
   WorkerTiming timing;
+  Clock::duration cpu{};  // less than its time if it was descheduled or throttled
   Clock::time_point first_joined;
   Clock::time_point last_left;
 

@@ -17,6 +17,7 @@ namespace gcoffload {
 struct CycleStats {
   uint64_t marked_objects = 0;
   uint64_t uploaded_bytes = 0;
+  Clock::duration workers_cpu{};  // of the CPU engine's threads
   uint32_t closures = 0;
   uint32_t batch_size = 0;  // the most tenants that were being marked at once
   bool used_gpu = false;

@@ -18,9 +18,9 @@ enum StopCause : uint32_t {
   kQuick,
   kPinned
 };
-inline constexpr std::array kStopCauseNames = {"no_tracking", "no_safepoint", "not_ready",
-                                               "requested",   "outrun",       "mark_failed",
-                                               "marks_in_use", "quick", "pinned_pages"};
+inline constexpr std::array kStopCauseNames = {"no_tracking",  "no_safepoint", "not_ready",
+                                               "requested",    "outrun",       "mark_failed",
+                                               "marks_in_use", "quick",        "pinned_pages"};
 
 // Of a concurrent collection's last pause, in order.
 enum PausePhase : uint32_t {

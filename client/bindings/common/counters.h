@@ -32,7 +32,7 @@ struct Counters {
   uint64_t processes;           // in which a collector started
   uint64_t idle_processes;      // which loaded one that the agent never saw start
   uint64_t declined_processes;  // JVMs that the agent left alone
-  uint64_t serial_jvms;  // among those
+  uint64_t serial_jvms;         // among those
   uint64_t collections;
   uint64_t offloaded;
   uint64_t verified;

@@ -1,7 +1,5 @@
 #include "client/bindings/common/member.h"
 
-#include <string_view>
-
 namespace gcoffload::binding {
 
 Member::Member(const Settings& settings, Tally& tally, gco_policy outside) : tally_(tally) {
@@ -29,21 +27,6 @@ Reason Member::Release() {
   if (reason != kNoReason) tally_.NoteTold(reason);
   if (report.fallback == GCO_FALLBACK_VERSION) tally_.Note(report.reason);
   return reason;
-}
-
-Seconds Member::DaemonCpu() const {
-  uint64_t nanoseconds = 0;
-  gco_phase phase{sizeof phase};
-  for (uint32_t index = 0; gco_phase_get(heap_, index, &phase) == GCO_OK; ++index) {
-    const std::string_view name = phase.name;
-    if (phase.depth == 0 || name == "queue_wait" || name == "commit") continue;
-    if (phase.worker_count == 0) nanoseconds += phase.wall_ns;
-    gco_worker worker{sizeof worker};
-    for (uint32_t i = 0; gco_worker_get(heap_, index, i, &worker) == GCO_OK; ++i) {
-      nanoseconds += worker.time_ns;
-    }
-  }
-  return std::chrono::nanoseconds(nanoseconds);
 }
 
 void Member::GiveAccount() {

@@ -1,4 +1,5 @@
-// This process as a tenant of the daemon: a heap of the C API, in a runtime that has its own marker.
+// This process as a tenant of the daemon: a heap of the C API, in a runtime that has its own
+// marker.
 #pragma once
 
 #include <gcoffload.h>
@@ -26,7 +27,7 @@ class Member {
   // Ends a cycle, and says why the daemon did not finish it.
   Reason Release();
   // What the cycle that was last released took of the daemon's threads.
-  Seconds DaemonCpu() const;
+  Seconds DaemonCpu() const { return std::chrono::nanoseconds(gco_daemon_cpu_ns(heap_)); }
   // Between cycles. Tells the daemon what the tally has that it has not heard.
   void GiveAccount();
 

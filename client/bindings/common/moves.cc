@@ -94,7 +94,8 @@ Reason SharedHeap::MoveAllIn(Deadline deadline) {
     Pages to = MapFor(piece);
     const auto copy = [&](uint64_t done, const TouchedPages::Set& pages) {
       const uint64_t offset = piece.begin + done;
-      if (offset % kChunkSize == 0 && pages.all()) chunks_[offset / kChunkSize].huge = MakeHugeInFile(offset);
+      if (offset % kChunkSize == 0 && pages.all())
+        chunks_[offset / kChunkSize].huge = MakeHugeInFile(offset);
       return TouchedPages::Copy(pages, from + done, to.get() + done).ok();
     };
     if (to && kernel::Protect(from, piece.size(), piece.protection | PROT_READ) == 0 &&
@@ -136,10 +137,12 @@ Reason SharedHeap::Share(Deadline deadline) {
 }
 
 bool SharedHeap::CopyOut(const PageRun& piece, std::byte* to) const {
-  const Pages alias = (piece.protection & PROT_READ) == 0 ? AliasOf(At(piece.begin), piece.size()) : Pages();
+  const Pages alias =
+      (piece.protection & PROT_READ) == 0 ? AliasOf(At(piece.begin), piece.size()) : Pages();
   const std::byte* const from = (piece.protection & PROT_READ) == 0 ? alias.get() : At(piece.begin);
   TouchedPages touched(file_.descriptor(), kernel::Word(from) - piece.begin);
-  return from != nullptr && ForEachTouched(touched, from, piece.size(), [&](uint64_t done, auto pages) {
+  return from != nullptr &&
+         ForEachTouched(touched, from, piece.size(), [&](uint64_t done, auto pages) {
            return TouchedPages::Copy(pages, from + done, to + done).ok();
          });
 }

@@ -43,12 +43,6 @@ void Add(Samples& samples, typename Samples::value_type sample) {
 
 }  // namespace
 
-Seconds CpuTime(clockid_t clock) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
-
 const Policy::Sample* Policy::Best(const Samples& samples, Seconds work, double factor) const {
   const Sample* best = nullptr;
   for (const Sample& sample : samples) {

@@ -5,8 +5,8 @@
 // are scaled by that. The cheaper marker gets the next collection, with three provisos:
 //
 //   A cost is believed only for a heap of about the size that it was measured on, and only the best
-//   of the last few counts, as noise never takes time away. A daemon's first is cold: it counts half.
-//   The runtime's cost is taken to grow with the heap only as fast as it has been seen to.
+//   of the last few counts, as noise never takes time away. A daemon's first is cold: it counts
+//   half. The runtime's cost is taken to grow with the heap only as fast as it has been seen to.
 //   The loser gets a collection again once a small share of the time since will pay for the loss.
 //
 // Not thread-safe; safe inside a pause.
@@ -15,14 +15,11 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
-#include <ctime>
 #include <optional>
 
 namespace gcoffload::binding {
 
 using Seconds = std::chrono::duration<double>;
-
-Seconds CpuTime(clockid_t clock);
 
 struct Cost {
   Seconds wall{};

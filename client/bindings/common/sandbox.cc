@@ -52,17 +52,17 @@ bool MakeCalls(Need need) {
              Reaches(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK) &&
              Reaches(SYS_memfd_create, kernel::Word(""), MFD_CLOEXEC) &&
              Reaches(SYS_fcntl, -1, F_DUPFD_CLOEXEC) && Reaches(SYS_fcntl, -1, F_GET_SEALS) &&
-             AllReach({SYS_close,        SYS_connect,  SYS_fallocate, SYS_fchmod,
-                       SYS_fstatfs,      SYS_ftruncate, SYS_futex,    SYS_getdents64,
-                       SYS_getpid, SYS_getsockopt,       SYS_getrandom, SYS_lseek,    SYS_mmap,
-                       SYS_mprotect,     SYS_mremap,   SYS_munmap,    SYS_newfstatat,
-                       SYS_openat,       SYS_poll,     SYS_pread64,   SYS_prlimit64,
-                       SYS_read,         SYS_recvfrom, SYS_recvmsg,   SYS_rt_sigaction,
-                       SYS_sched_yield,  SYS_sendmsg,  SYS_sendto,    SYS_clock_gettime});
+             AllReach({SYS_close,        SYS_connect,     SYS_fallocate, SYS_fchmod,
+                       SYS_fstatfs,      SYS_ftruncate,   SYS_futex,     SYS_getdents64,
+                       SYS_getpid,       SYS_getsockopt,  SYS_getrandom, SYS_lseek,
+                       SYS_mmap,         SYS_mprotect,    SYS_mremap,    SYS_munmap,
+                       SYS_newfstatat,   SYS_openat,      SYS_poll,      SYS_pread64,
+                       SYS_prlimit64,    SYS_read,        SYS_recvfrom,  SYS_recvmsg,
+                       SYS_rt_sigaction, SYS_sched_yield, SYS_sendmsg,   SYS_sendto,
+                       SYS_clock_gettime});
     case Need::kHoldingThreads:
-      return AllReach({SYS_clock_nanosleep, SYS_gettid, SYS_rt_sigpending,
-                       SYS_rt_tgsigqueueinfo, SYS_timer_create, SYS_timer_delete,
-                       SYS_timer_settime});
+      return AllReach({SYS_clock_nanosleep, SYS_gettid, SYS_rt_sigpending, SYS_rt_tgsigqueueinfo,
+                       SYS_timer_create, SYS_timer_delete, SYS_timer_settime});
     case Need::kTrackingWrites:
       // Whether these are refused is gco_tracking_check's to say.
       Reaches(SYS_userfaultfd);

@@ -20,7 +20,8 @@ uint32_t WholeNumber(const char* variable, uint32_t usual, Tally& tally) {
   const uint64_t number = std::strtoull(text, &end, 10);
   if (end != text && *end == '\0' && number <= UINT32_MAX) return static_cast<uint32_t>(number);
   Line line;
-  std::snprintf(line.data(), line.size(), "ignored %s, which is not a whole number under 2^32", variable);
+  std::snprintf(line.data(), line.size(), "ignored %s, which is not a whole number under 2^32",
+                variable);
   tally.Note(line.data());
   return usual;
 }
@@ -38,7 +39,8 @@ Settings Settings::FromEnvironment(Tally& tally) {
           .concurrent = IsSet(kConcurrentVariable),
           .disabled = IsSet(kDisableVariable),
           .verify = IsSet(kVerifyVariable),
-          .min_heap_bytes = always ? 0 : uint64_t{WholeNumber(kMinHeapVariable, kMinHeapMib, tally)} << 20,
+          .min_heap_bytes =
+              always ? 0 : uint64_t{WholeNumber(kMinHeapVariable, kMinHeapMib, tally)} << 20,
           .stall_ms = WholeNumber(kStallVariable, 0, tally)};
 }
 

@@ -216,7 +216,8 @@ void SharedHeap::Tidy() {
   const Lock lock(*this);
   const Clock::time_point start = Clock::now();
   if (start < next_tidying_) return;
-  if (viewed_file_ && viewed_file_.ResidentBytes() != 0) viewed_file_.Discard(0, viewed_file_.size());
+  if (viewed_file_ && viewed_file_.ResidentBytes() != 0)
+    viewed_file_.Discard(0, viewed_file_.size());
   next_tidying_ = start + kTidyingShare * (Clock::now() - start);
 }
 

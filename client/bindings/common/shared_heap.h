@@ -14,8 +14,8 @@
 // step, which freezes the file. Then the kernel copies each page, as for a write, and the file's
 // copy is freed. So no write is lost, and the heap is never held twice.
 //
-// That would leave pinned or locked pages behind. Where there may be any, the heap stays as it is and a child
-// gets a copy, made in the fork once the program's handlers have taken their locks.
+// That would leave pinned or locked pages behind. Where there may be any, the heap stays as it is
+// and a child gets a copy, made in the fork once the program's handlers have taken their locks.
 //
 // Sharing again does need all other threads held still, and no pinned pages. It goes a piece at a
 // time, and is never more than an attempt: the runtime's own collector marks until it succeeds.
@@ -71,9 +71,9 @@ class SharedHeap {
   // Moves a piece at least; kNotShared if the deadline comes before the last. After any other
   // failure it does not try again for a while.
   Reason Share(Deadline deadline = Deadline::max());
-  // Whether offloading would have saved as much by now as sharing costs. As in renting skis: how long
-  // the program will go on, or when it will fork again, is unknown, and paying once the rent has come
-  // to the price never costs over twice the best choice.
+  // Whether offloading would have saved as much by now as sharing costs. As in renting skis: how
+  // long the program will go on, or when it will fork again, is unknown, and paying once the rent
+  // has come to the price never costs over twice the best choice.
   bool IsWorthSharing(std::chrono::duration<double> missed);
   // Why the file is not the whole heap, by the kernel's own list.
   Reason Vouch();
@@ -180,8 +180,9 @@ class SharedHeap {
   MemoryMap map_;
   PageRuns runs_;
   PageVector<Chunk> chunks_;
-  size_t next_huge_ = 0;       // the chunk at which UseHugePages goes on
-  uint64_t resident_until_ = 0;  // from that chunk on, the file is known to have no hole before this
+  size_t next_huge_ = 0;  // the chunk at which UseHugePages goes on
+  uint64_t resident_until_ =
+      0;  // from that chunk on, the file is known to have no hole before this
 };
 
 }  // namespace gcoffload::binding

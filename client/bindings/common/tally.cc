@@ -133,7 +133,8 @@ void Tally::CountWrongBytes(uintptr_t region, uint64_t counted, uint64_t actual)
   Line line;
   std::snprintf(line.data(), line.size(),
                 "the daemon counted %" PRIu64 " live bytes in the region at %#" PRIxPTR
-                ", which has %" PRIu64, counted, region, actual);
+                ", which has %" PRIu64,
+                counted, region, actual);
   Note(line.data());
 }
 

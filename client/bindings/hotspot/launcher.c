@@ -1,8 +1,8 @@
 /* `gcoffload exec` preloads this, to bring the agent into every JVM however that is started: by a
  * JDK's command, a jpackage image or JNI_CreateJavaVM. The JVM's options stay as they are.
  *
- * The first page that HotSpot makes inaccessible is its safepoint page: after its flags are final, before it reserves
- * the heap, and just before it would load an agent. */
+ * The first page that HotSpot makes inaccessible is its safepoint page: after its flags are final,
+ * before it reserves the heap, and just before it would load an agent. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
@@ -49,7 +49,8 @@ int mprotect(void* address, size_t size, int protection) {
   static atomic_bool has_loaded;
   void* const caller = __builtin_return_address(0);
   const char* slash = NULL;
-  if (!has_loaded && protection == PROT_NONE && LibraryAt(caller, &slash) != NULL && strcmp(slash, "/libjvm.so") == 0) {
+  if (!has_loaded && protection == PROT_NONE && LibraryAt(caller, &slash) != NULL &&
+      strcmp(slash, "/libjvm.so") == 0) {
     const int error = errno;
     has_loaded = 1;
     LoadAgent(caller);

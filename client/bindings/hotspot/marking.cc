@@ -45,12 +45,12 @@ std::vector<TaskHook> Marking::Hooks() {
 }
 
 void Marking::Work(Address address, uint32_t worker, const Collector::Work& work) {
-  const binding::Seconds cpu_before = binding::CpuTime(CLOCK_THREAD_CPUTIME_ID);
+  const binding::Seconds cpu_before = CpuTime();
   task_.Attend([&](Task& task) { Begin(address, task); },
                [&](Task& task) {
                  task.offloads ? task.attempted->offload->Run(worker, work) : work();
                  if (task.verification) task.verification->Run(worker, work);
-                 task.cpu_seconds += (binding::CpuTime(CLOCK_THREAD_CPUTIME_ID) - cpu_before).count();
+                 task.cpu_seconds += (CpuTime() - cpu_before).count();
                },
                [&](Task& task) { End(task); });
 }
@@ -110,14 +110,14 @@ void Marking::SetUpOffload(Address address, Task& task) {
   const Safepoints::HeldOff held_off(safepoints_);
   collector_->NoteCycle();
   if (lasting_reason_ != kNoReason) throw Fallback{lasting_reason_};
-  if (!SandboxAllows(binding::Need::kOffloading) || !SandboxAllows(binding::Need::kPeeking)) throw Fallback{lasting_reason_ = kSeccomp};
+  if (!SandboxAllows(binding::Need::kOffloading) || !SandboxAllows(binding::Need::kPeeking))
+    throw Fallback{lasting_reason_ = kSeccomp};
 
   if (!common_.terminators) common_.terminators.emplace(jvm.libjvm());
   const Terminator terminator = collector_->TerminatorOf(address, *common_.terminators);
   task.workers = terminator.workers();
   Regions regions = collector_->Survey(address, *common_.terminators);
-  if (regions.UsedBytes() < common_.settings.min_heap_bytes)
-    throw Fallback{kSmallHeap};
+  if (regions.UsedBytes() < common_.settings.min_heap_bytes) throw Fallback{kSmallHeap};
 
   if (!common_.classes) common_.classes.emplace(jvm, traits_.defers_strings);
   const Classes& classes = *common_.classes;
@@ -143,9 +143,11 @@ void Marking::SetUpOffload(Address address, Task& task) {
 // As if all that is in use had been allocated since the last cycle began. That errs early, which
 // leaves time for the phases after marking.
 std::optional<Due> Marking::DueOf(const Scene& scene, Clock::duration since_last) const {
-  if (!traits_.concurrent() || !common_.settings.backs_off() || getenv("NODUE")) return std::nullopt;
+  if (!traits_.concurrent() || !common_.settings.backs_off() || getenv("NODUE"))
+    return std::nullopt;
   const auto used = static_cast<double>(scene.regions.UsedBytes() + 1);
-  const binding::Seconds until_full = since_last * (static_cast<double>(scene.regions.Bytes()) / used - 1);
+  const binding::Seconds until_full =
+      since_last * (static_cast<double>(scene.regions.Bytes()) / used - 1);
   // A refusal helps only if HotSpot would end sooner.
   const binding::Seconds expected = policy_.daemon().cpu;
   return Due{std::max({until_full, policy_.own().wall, 1.5 * expected}), expected};

@@ -74,7 +74,8 @@ class Marking {
   const Collector::Traits& traits_ = collector_->traits();
   const Safepoints safepoints_;
   std::vector<const ScanTable*> tables_;
-  binding::Policy policy_{traits_.concurrent() ? binding::Policy::Goal::kLittleCpu : binding::Policy::Goal::kShortPause};
+  binding::Policy policy_{traits_.concurrent() ? binding::Policy::Goal::kLittleCpu
+                                               : binding::Policy::Goal::kShortPause};
   Reason lasting_reason_;
 
   std::atomic<bool> opened_ = false;

@@ -93,8 +93,7 @@ void Offload::Start(std::optional<Due> due, binding::Seconds patience) {
 }
 
 bool Offload::Resume(const Terminator& terminator) {
-  if (reason_ != kNoReason || rounds_ >= kMostRounds ||
-      terminator.workers() != workers_.size()) {
+  if (reason_ != kNoReason || rounds_ >= kMostRounds || terminator.workers() != workers_.size()) {
     return false;
   }
   terminator_ = terminator;
@@ -210,8 +209,8 @@ void Offload::CheckView() {
   }
 }
 
-// When the heap fills, HotSpot finishes marking in a pause. Giving up would lose all that the closure
-// has done, so waiting for it is the shorter pause.
+// When the heap fills, HotSpot finishes marking in a pause. Giving up would lose all that the
+// closure has done, so waiting for it is the shorter pause.
 bool Offload::MustGiveUp() {
   if (collector_.Superseded()) return true;
   if (!collector_.Cancelled()) return false;

@@ -8,8 +8,9 @@
 namespace gcoffload::hotspot {
 namespace {
 
-// In words of marks, each of which is a window. A prime, so that no layout keeps step. A region with
-// 6,000 references is then counted to within about a tenth, and one with fewer is cheap anyway.
+// In words of marks, each of which is a window. A prime, so that no layout keeps step. A region
+// with 6,000 references is then counted to within about a tenth, and one with fewer is cheap
+// anyway.
 constexpr uint64_t kStride = 61;
 
 }  // namespace
@@ -26,7 +27,8 @@ void Import::CountReferencesFrom(const Region& region) const {
     });
   };
   Address last = 0;  // of the objects that start before the window
-  for (uint64_t seen = granules.FirstWord(region), word = RoundUp(seen, kStride);; word += kStride) {
+  for (uint64_t seen = granules.FirstWord(region), word = RoundUp(seen, kStride);;
+       word += kStride) {
     for (uint64_t before = std::min(word, end); before-- > seen;) {
       const uint64_t marks = UncoveredMarks(region, before);
       if (marks == 0) continue;

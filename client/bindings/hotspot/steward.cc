@@ -64,7 +64,8 @@ bool HostGivesHugePagesUnasked() {
 Steward::Steward(const Jvm& jvm, JavaHeap& heap, Tenant& tenant)
     : heap_(heap),
       tenant_(tenant),
-      has_huge_pages_natively_(jvm.Flag("UseTransparentHugePages") || HostGivesHugePagesUnasked()) {}
+      has_huge_pages_natively_(jvm.Flag("UseTransparentHugePages") || HostGivesHugePagesUnasked()) {
+}
 
 void Steward::Start() {
   StartThread([this] { Work(); });

@@ -1,5 +1,5 @@
-// The agent's one thread. It does what no collection should wait for: sharing the heap again after a
-// fork, copying it into huge pages, and telling the daemon of the cycles that HotSpot marked.
+// The agent's one thread. It does what no collection should wait for: sharing the heap again after
+// a fork, copying it into huge pages, and telling the daemon of the cycles that HotSpot marked.
 #pragma once
 
 #include "client/bindings/hotspot/tenant.h"

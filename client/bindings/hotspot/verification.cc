@@ -34,7 +34,8 @@ void Verification::Rescan(const Region& region, Closure& closure) const {
       const Address object = granules.AddressOf(granule);
       // HotSpot never marks in a closed archive.
       const bool marked = (scene_.bitmap->Read(word) >> granule % 64 & 1) != 0;
-      if (marked && scene_.classes.IsOnlyScanned(scene_.classes.ClassOf(object))) closure.Scan(object);
+      if (marked && scene_.classes.IsOnlyScanned(scene_.classes.ClassOf(object)))
+        closure.Scan(object);
       bytes += scene_.classes.BytesOf(object);
     });
   }

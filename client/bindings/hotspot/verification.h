@@ -12,10 +12,7 @@ namespace gcoffload::hotspot {
 class Verification {
  public:
   Verification(const Scene& scene, Offload& offload, const Terminator& terminator)
-      : scene_(scene),
-        offload_(offload),
-        terminator_(terminator),
-        barrier_(terminator.workers()) {}
+      : scene_(scene), offload_(offload), terminator_(terminator), barrier_(terminator.workers()) {}
 
   // Each of the terminator's workers calls this when it has left the marking loop.
   void Run(uint32_t worker, const Collector::Work& work) noexcept;

@@ -123,7 +123,8 @@ Reason Adapter::Check(bool interruptible) {
 
 // A program that has asked for short pauses gets no trials.
 bool Adapter::IsWorthOffloading() {
-  return policy_.ShouldOffload() && (!rounds_ || policy_.ExpectsToWin()) && arena_.IsWorthSharing(policy_.missed());
+  return policy_.ShouldOffload() && (!rounds_ || policy_.ExpectsToWin()) &&
+         arena_.IsWorthSharing(policy_.missed());
 }
 
 Reason Adapter::GetReady() {
@@ -149,7 +150,7 @@ Reason Adapter::GetReady() {
 
 void Adapter::BeginMark() {
   collection_->mark_start = Clock::now();
-  if (IsLearning()) collection_->cpu_at_start = binding::CpuTime(CLOCK_PROCESS_CPUTIME_ID);
+  if (IsLearning()) collection_->cpu_at_start = CpuTime(CLOCK_PROCESS_CPUTIME_ID);
   collection_->hooked = collection_->reason == kNoReason;
   if (!collection_->hooked) return;
   collection_->programs_pusher = libgc_.get_root_pusher();
@@ -200,7 +201,7 @@ void Adapter::EndMark(bool finished) {
   mark_.reset();
   const Clock::duration took = Clock::now() - *std::exchange(collection.mark_start, std::nullopt);
   collection.marking += took;
-  if (IsLearning()) collection.cpu = binding::CpuTime(CLOCK_PROCESS_CPUTIME_ID) - collection.cpu_at_start;
+  if (IsLearning()) collection.cpu = CpuTime(CLOCK_PROCESS_CPUTIME_ID) - collection.cpu_at_start;
   collection.finished = finished;
   tally_.AddMarkTime(took);
   if (collection.hooked && !rounds_) tally_.NoteOffloadTime(collection.setup + collection.marking);
@@ -213,8 +214,7 @@ void Adapter::EndMark(bool finished) {
 void Adapter::Learn() {
   const Collection& collection = *collection_;
   if (!IsLearning() || !collection.finished || collection.reason == kStopFunction) return;
-  const bool measures_daemon =
-      collection.reason == kNoReason || collection.reason == kMostlyLocal;
+  const bool measures_daemon = collection.reason == kNoReason || collection.reason == kMostlyLocal;
   binding::Cost cost{collection.marking, collection.cpu};
   if (collection.hooked && !measures_daemon) return policy_.NoteFailure(cost);
 

@@ -7,8 +7,8 @@
 #include "client/bindings/common/settings.h"
 #include "client/bindings/common/tally.h"
 #include "client/bindings/libgc/forecast.h"
-#include "client/bindings/libgc/stopped_mark.h"
 #include "client/bindings/libgc/rounds.h"
+#include "client/bindings/libgc/stopped_mark.h"
 
 namespace gcoffload::libgc {
 

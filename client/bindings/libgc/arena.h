@@ -1,5 +1,5 @@
-// The one range of addresses from which libgc gets all of its memory. It takes no more address space
-// than libgc has asked for: it grows in place, far from where the kernel maps.
+// The one range of addresses from which libgc gets all of its memory. It takes no more address
+// space than libgc has asked for: it grows in place, far from where the kernel maps.
 #pragma once
 
 #include "client/bindings/common/shared_heap.h"

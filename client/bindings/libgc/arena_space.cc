@@ -5,10 +5,12 @@
 
 namespace gcoffload::libgc {
 
-ArenaSpace::ArenaSpace(const Arena& arena, bool interior_pointers, const binding::Settings& settings,
-               binding::Tally& tally)
+ArenaSpace::ArenaSpace(const Arena& arena, bool interior_pointers,
+                       const binding::Settings& settings, binding::Tally& tally)
     : Member(settings, tally, GCO_POLICY_IGNORE),
-      arena_(arena), epoch_(arena.epoch()), interior_pointers_(interior_pointers) {}
+      arena_(arena),
+      epoch_(arena.epoch()),
+      interior_pointers_(interior_pointers) {}
 
 bool ArenaSpace::IsCurrent(bool interior_pointers) const {
   return epoch_ == arena_.epoch() && interior_pointers_ == interior_pointers && IsUsable();

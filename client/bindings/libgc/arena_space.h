@@ -10,7 +10,7 @@ namespace gcoffload::libgc {
 class ArenaSpace : public binding::Member {
  public:
   ArenaSpace(const Arena& arena, bool interior_pointers, const binding::Settings& settings,
-         binding::Tally& tally);
+             binding::Tally& tally);
 
   bool IsCurrent(bool interior_pointers) const;
   // With the arena shared and locked. Calls malloc.

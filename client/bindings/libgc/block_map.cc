@@ -125,7 +125,8 @@ Reason BlockMap::Add(Header& header) {
 
 Reason BlockMap::Walk(bool only_changes) {
   for (uint32_t offset = 0; !arena_space_.interior_pointers() && offset < kBlockSize; ++offset) {
-    if (layout_.displacements[offset] != 0) gco_space_add_displacement(arena_space_.space(), offset);
+    if (layout_.displacements[offset] != 0)
+      gco_space_add_displacement(arena_space_.space(), offset);
   }
   const uint64_t size = arena_.addresses().size;
   if (size > arena_space_.addresses().size) return kNotShared;

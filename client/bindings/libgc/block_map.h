@@ -18,8 +18,8 @@
 // GC_add_to_heap, and every store to the displacements in obj_map.c, all under the lock.
 #pragma once
 
-#include "client/bindings/libgc/libgc.h"
 #include "client/bindings/libgc/arena_space.h"
+#include "client/bindings/libgc/libgc.h"
 #include "shm/address_map.h"
 #include "shm/sparse_array.h"
 

@@ -18,8 +18,8 @@
 
 #include "client/bindings/common/tally.h"
 #include "client/bindings/libgc/mark_mirror.h"
-#include "client/bindings/libgc/round_verifier.h"
 #include "client/bindings/libgc/relay.h"
+#include "client/bindings/libgc/round_verifier.h"
 
 namespace gcoffload::libgc {
 

@@ -61,13 +61,13 @@ void Connection::Disconnect() {
 Reason Connection::CheckHeap() {
   if (given_up()) return lasting_reason_;
   if (libgc_.incremental() != 0) {
-    arena_.Retire(kIncremental);  // so that libgc's write barrier pays nothing for its mprotect calls
+    arena_.Retire(
+        kIncremental);  // so that libgc's write barrier pays nothing for its mprotect calls
     return GiveUp(kIncremental);
   }
   if (const Reason reason = arena_.retired()) return GiveUp(reason);
   if (arena_.addresses().size == 0) return GiveUp(kHeapOutsideArena);
-  return arena_.addresses().size < settings_.min_heap_bytes ? kSmallHeap
-                                                       : kNoReason;
+  return arena_.addresses().size < settings_.min_heap_bytes ? kSmallHeap : kNoReason;
 }
 
 Reason Connection::FindLayout() {
@@ -79,7 +79,8 @@ Reason Connection::FindLayout() {
 }
 
 Reason Connection::CheckLimits() {
-  if (!SandboxAllows(Need::kOffloading) || (concurrent_ && !SandboxAllows(Need::kTrackingWrites))) return lasting_reason_ = kSeccomp;
+  if (!SandboxAllows(Need::kOffloading) || (concurrent_ && !SandboxAllows(Need::kTrackingWrites)))
+    return lasting_reason_ = kSeccomp;
   if (binding::HasAddressSpaceFor(kSpareAddressSpace + arena_.addresses().size / 2)) {
     return kNoReason;
   }

@@ -14,7 +14,8 @@ namespace gcoffload::libgc {
 class Connection {
  public:
   // `rewind` becomes the layout's own procedure.
-  Connection(Library library, const binding::Settings& settings, binding::Tally& tally, GC_mark_proc rewind);
+  Connection(Library library, const binding::Settings& settings, binding::Tally& tally,
+             GC_mark_proc rewind);
 
   // In place of libgc's mmap; null if that is to go ahead.
   void* Allocate(size_t size, int protection);

@@ -38,7 +38,7 @@ binding::Seconds ForecastMark(const Layout& layout) {
     return binding::Seconds(static_cast<double>(count) * each * 1e-9);
   };
   return cost(1, kCycle) + cost(blocks, kBlock) + cost(objects, kObject) + cost(words, kWord) +
-              cost(deferred, kDeferred);
+         cost(deferred, kDeferred);
 }
 
 }  // namespace gcoffload::libgc

@@ -1,5 +1,5 @@
-// Predicts what an offloaded mark would take, from the marks that a collection has just left in libgc's
-// headers. The policy corrects it by what it measures.
+// Predicts what an offloaded mark would take, from the marks that a collection has just left in
+// libgc's headers. The policy corrects it by what it measures.
 #pragma once
 
 #include "client/bindings/common/policy.h"

@@ -58,7 +58,8 @@ void KeepPrivate(const void* address, size_t size) {
 
 void* Map(const void* caller, void* address, size_t size, int protection, int flags, int descriptor,
           off_t offset) {
-  if (caller != nullptr && flags == (MAP_PRIVATE | MAP_ANONYMOUS) && (protection & PROT_WRITE) != 0) {
+  if (caller != nullptr && flags == (MAP_PRIVATE | MAP_ANONYMOUS) &&
+      (protection & PROT_WRITE) != 0) {
     const KeepErrno keep;
     Adapter* const served = AdapterFor(caller);
     if (void* const memory = served ? served->Allocate(size, protection) : nullptr) return memory;
@@ -77,7 +78,8 @@ bool WouldAllowOffloading(Arguments call) {
   const bool by_seccomp = call[0] == SYS_seccomp;
   // A trial would wait for ever on a listener that only the program serves.
   if (by_seccomp && (call[2] & SECCOMP_FILTER_FLAG_NEW_LISTENER) != 0) return false;
-  const bool has_rules = by_seccomp ? call[1] == SECCOMP_SET_MODE_FILTER : call[2] == SECCOMP_MODE_FILTER;
+  const bool has_rules =
+      by_seccomp ? call[1] == SECCOMP_SET_MODE_FILTER : call[2] == SECCOMP_MODE_FILTER;
   // The trial's process has no heap, where the program may well have built them.
   const auto* const given = reinterpret_cast<const sock_fprog*>(call[3]);
   PageVector<sock_filter> rules;
@@ -87,7 +89,9 @@ bool WouldAllowOffloading(Arguments call) {
     copy = {given->len, rules.data()};
     call[3] = kernel::Word(&copy);
   }
-  const auto install = [](const void* made) { return Make(*static_cast<const Arguments*>(made)) >= 0; };
+  const auto install = [](const void* made) {
+    return Make(*static_cast<const Arguments*>(made)) >= 0;
+  };
   return binding::WouldAllowOffloading(install, &call);
 }
 
@@ -132,9 +136,7 @@ void gcoffload::libgc::WatchForks() {
 
 // ---- Forks that run no handlers
 
-GCO_INTERPOSE pid_t _Fork() noexcept {
-  return WithHandlers(NextInOrder(libc_fork, __func__));
-}
+GCO_INTERPOSE pid_t _Fork() noexcept { return WithHandlers(NextInOrder(libc_fork, __func__)); }
 
 GCO_INTERPOSE int clone(int (*function)(void*), void* stack, int flags, void* argument,
                         ...) noexcept {
@@ -216,7 +218,8 @@ GCO_INTERPOSE void* mremap(void* address, size_t size, size_t new_size, int flag
 GCO_INTERPOSE int pkey_mprotect(void* address, size_t size, int protection, int key) noexcept {
   if (key == -1) return mprotect(address, size, protection);
   KeepPrivate(address, size);
-  return static_cast<int>(kernel::Call(SYS_pkey_mprotect, kernel::Word(address), size, protection, key));
+  return static_cast<int>(
+      kernel::Call(SYS_pkey_mprotect, kernel::Word(address), size, protection, key));
 }
 
 GCO_INTERPOSE int mlock(const void* address, size_t size) noexcept {
@@ -247,8 +250,8 @@ GCO_INTERPOSE int prctl(int option, ...) noexcept {
 }
 
 // Not variadic, so that it can end in a jump: a clone may return on another stack.
-GCO_INTERPOSE long CallByNumber(long number, long a, long b, long c, long d, long e, long f) asm(
-    "syscall");
+GCO_INTERPOSE long CallByNumber(long number, long a, long b, long c, long d, long e,
+                                long f) asm("syscall");
 long CallByNumber(long number, long a, long b, long c, long d, long e, long f) {
   auto* const address = reinterpret_cast<void*>(a);
   const auto as_int = [](long value) { return static_cast<int>(value); };
@@ -269,7 +272,8 @@ long CallByNumber(long number, long a, long b, long c, long d, long e, long f) {
       if (a > SECCOMP_SET_MODE_FILTER) break;
       return InstallFilter({number, a, b, c});
     default:
-      if (IsFork(number, a, b)) return WithHandlers([=] { return kernel::Call(number, a, b, c, d, e); });
+      if (IsFork(number, a, b))
+        return WithHandlers([=] { return kernel::Call(number, a, b, c, d, e); });
   }
   if (auto* const next = libc_syscall.load()) return next(number, a, b, c, d, e, f);
   return kernel::Call(number, a, b, c, d, e, f);

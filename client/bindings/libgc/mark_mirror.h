@@ -16,7 +16,9 @@ namespace gcoffload::libgc {
 class MarkMirror {
  public:
   explicit MarkMirror(Connection& connection)
-      : layout_(connection.layout()), arena_space_(connection.arena_space()), blocks_(connection.blocks()) {}
+      : layout_(connection.layout()),
+        arena_space_(connection.arena_space()),
+        blocks_(connection.blocks()) {}
 
   // False from these two means out of memory.
   [[nodiscard]] bool Reserve();

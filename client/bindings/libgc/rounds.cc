@@ -138,8 +138,7 @@ bool Rounds::Advance(Deadline deadline) {
       return true;
     case Stage::kDescribing:
       stage_ = Stage::kArming;
-      if (connection_.Connect() != kNoReason ||
-          connection_.Describe() != kNoReason) {
+      if (connection_.Connect() != kNoReason || connection_.Describe() != kNoReason) {
         Fail(binding::kNotReady);
       }
       return false;

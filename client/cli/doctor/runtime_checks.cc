@@ -114,7 +114,8 @@ bool IsWrong(const nlohmann::json& report) {
 }
 
 std::string LastNote(const nlohmann::json& report) {
-  return report.contains("notes") ? report["notes"].back().get<std::string>() : report["fallbacks"].dump();
+  return report.contains("notes") ? report["notes"].back().get<std::string>()
+                                  : report["fallbacks"].dump();
 }
 
 constexpr char kIfWrong[] = "do not run its programs under gcoffload, and report this";
@@ -136,7 +137,8 @@ Finding TryJdk(const fs::path& home, const std::string& socket_dir) {
       out, err);
   const auto report = nlohmann::json::parse(report_file.FirstLine(), nullptr, false);
   if (IsWrong(report)) {
-    return {"jdk", Level::kProblem, jdk + " was marked wrongly in a trial: " + LastNote(report), kIfWrong};
+    return {"jdk", Level::kProblem, jdk + " was marked wrongly in a trial: " + LastNote(report),
+            kIfWrong};
   }
   if (report.is_object() && report["offloaded"] == 0 && report.contains("notes")) {
     return {"jdk", Level::kNote, jdk + " is not served: " + LastNote(report)};
@@ -167,7 +169,8 @@ Finding TryLibgc(const std::string& socket_dir) {
   const std::string libgc = out.FirstLine().empty() ? "libgc" : out.FirstLine();
   const auto report = nlohmann::json::parse(report_file.FirstLine(), nullptr, false);
   if (IsWrong(report)) {
-    return {"libgc", Level::kProblem, libgc + " was marked wrongly in a trial: " + LastNote(report), kIfWrong};
+    return {"libgc", Level::kProblem, libgc + " was marked wrongly in a trial: " + LastNote(report),
+            kIfWrong};
   }
   if (status != 0 || !report.is_object()) {
     return {"libgc", Level::kWarning,

@@ -41,6 +41,10 @@ gco_status gco_report_get(const gco_heap* heap, gco_report* report) {
   return Result(WriteStruct("gco_report", heap->collection.report(), report));
 }
 
+uint64_t gco_daemon_cpu_ns(const gco_heap* heap) {
+  return heap != nullptr ? heap->collection.daemon_cpu_ns() : 0;
+}
+
 uint64_t gco_fallback_count(const gco_heap* heap, uint32_t fallback) {
   if (heap == nullptr || fallback >= kFallbackCount) return 0;
   return heap->collection.fallback_counts()[fallback];

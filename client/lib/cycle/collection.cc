@@ -72,6 +72,7 @@ Status Collection::Prepare(uint32_t flags) {
   timings_.Reset();
   const PhaseScope scope(timings_, Phase::kPrepare);
   report_ = {.reason = reason_, .cycle = report_.cycle + 1, .slow_reason = slow_reason_};
+  daemon_cpu_ns_ = 0;
   reason_[0] = slow_reason_[0] = '\0';
   TakeImage();
   journal_.Clear();
@@ -401,6 +402,7 @@ void Collection::ReleaseRemotely() {
         remote->engine == GCOFFLOAD__V1__ENGINE__ENGINE_CUDA ? GCO_ENGINE_CUDA : GCO_ENGINE_CPU;
     report_.batch_size = remote->batch_size;
     report_.uploaded_bytes = remote->uploaded_bytes;
+    daemon_cpu_ns_ = remote->cpu_ns;
     report_.slow_objects = remote->slow_objects;
     std::snprintf(slow_reason_, sizeof slow_reason_, "%s", remote->slow_reason);
   }

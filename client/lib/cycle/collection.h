@@ -66,6 +66,7 @@ class Collection {
     return concurrent_ ? Status() : CheckBetweenCycles(function);
   }
   const gco_report& report() const { return report_; }
+  uint64_t daemon_cpu_ns() const { return daemon_cpu_ns_; }
   const PhaseTimings& timings() const { return timings_; }
   const FallbackCounts& fallback_counts() const { return fallback_counts_; }
 
@@ -144,6 +145,7 @@ class Collection {
   Clock::time_point start_;
   PhaseTimings timings_;
   gco_report report_{};
+  uint64_t daemon_cpu_ns_ = 0;
   char reason_[Status::kMessageSize] = "";
   char slow_reason_[Status::kMessageSize] = "";
   FallbackCounts fallback_counts_{};

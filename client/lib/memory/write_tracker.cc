@@ -19,8 +19,8 @@ constexpr uint64_t kResolvesFaults = 1 << 15;        // UFFD_FEATURE_WP_ASYNC
 constexpr uint64_t kArmWhatMatches = 1 << 0;         // PM_SCAN_WP_MATCHING
 constexpr uint64_t kFailIfUnwatched = 1 << 1;        // PM_SCAN_CHECK_WPASYNC
 constexpr uint64_t kWritten = 1 << 1;                // PAGE_IS_WRITTEN
-constexpr uint64_t kPresent = 1 << 3;  // PAGE_IS_PRESENT
-constexpr uint64_t kSwapped = 1 << 4;  // PAGE_IS_SWAPPED, which an armed hole is too
+constexpr uint64_t kPresent = 1 << 3;                // PAGE_IS_PRESENT
+constexpr uint64_t kSwapped = 1 << 4;                // PAGE_IS_SWAPPED, which an armed hole is too
 
 struct PageRegion {
   uint64_t start;
@@ -37,8 +37,8 @@ struct ScanRequest {
   PageRegion* regions = nullptr;
   uint64_t capacity = 0;
   uint64_t max_pages = 0;
-  // Reclaim can take a written huge page's entry away, and leave no trace of the write. Linux before
-  // 6.12.103 does not call such a gap written, so all that is not present is asked for too.
+  // Reclaim can take a written huge page's entry away, and leave no trace of the write. Linux
+  // before 6.12.103 does not call such a gap written, so all that is not present is asked for too.
   uint64_t inverted = kPresent;
   uint64_t all_of = 0;
   uint64_t any_of = kWritten | kPresent;

@@ -57,8 +57,8 @@ class Classes {
   uint32_t ReferenceArrayLength(Address object) const {
     return IsReferenceArray(LayoutOf(ClassOf(object))) ? At<uint32_t>(object + length_) : 0;
   }
-  // Calls visit(slot, target) for each reference in the part of an object that lies in `window`. Not
-  // for a deferred object.
+  // Calls visit(slot, target) for each reference in the part of an object that lies in `window`.
+  // Not for a deferred object.
   template <typename Visit>
   void ForEachReference(Address object, Extent window, Visit visit) const {
     const auto visit_slots = [&](Address first, uint64_t count) {

@@ -43,7 +43,8 @@ void TimedOperation(Address operation) {
 TaskHook::TaskHook(const Libjvm& libjvm, const std::string& task_class, Handler handler)
     : libjvm_(libjvm),
       vtable_(reinterpret_cast<Address>(libjvm.Get("_ZTV" + task_class).slots().data())),
-      slot_(&libjvm.Slot(task_class, "4workEj")), handler_(std::move(handler)) {}
+      slot_(&libjvm.Slot(task_class, "4workEj")),
+      handler_(std::move(handler)) {}
 
 void TaskHook::Install() {
   HookedTasks().push_back(

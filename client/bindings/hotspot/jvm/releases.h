@@ -35,8 +35,8 @@ inline constexpr std::array<Release, 3> kReleases{{
     {17, "8MEMFLAGS", "", true, true, false, 1, "", "33ShenandoahMarkRefsMetadataClosure",
      "27PCIterateMarkAndPushClosure"},
     {21, "8MEMFLAGS", "", true, false, false, 0, "", nullptr, "27PCIterateMarkAndPushClosure"},
-    {25, "6MemTag", "G1", false, false, true, std::nullopt, "IL24ShenandoahGenerationType0EE", nullptr,
-     "20PCMarkAndPushClosure"},
+    {25, "6MemTag", "G1", false, false, true, std::nullopt, "IL24ShenandoahGenerationType0EE",
+     nullptr, "20PCMarkAndPushClosure"},
 }};
 
 }  // namespace gcoffload::hotspot

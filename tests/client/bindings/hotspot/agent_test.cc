@@ -99,7 +99,8 @@ TEST_F(JavaAgent, LetsAJvmWriteAClassDataArchiveHoweverThatIsAskedFor) {
   WriteFile(options, flag);
   const Command java = {JdkHome() / "bin/java", "-XX:+UseG1GC"};
   for (const Command& command :
-       {java + Command{flag, "-version"}, java + Command{"-XX:VMOptionsFile=" + options, "-version"},
+       {java + Command{flag, "-version"},
+        java + Command{"-XX:VMOptionsFile=" + options, "-version"},
         Command{"env", "JAVA_TOOL_OPTIONS=" + flag} + java + Command{"-version"}}) {
     const Outcome outcome = Start(command).process->Wait();
     EXPECT_EQ(outcome.status, 0) << outcome.out;
@@ -114,12 +115,15 @@ TEST_F(JavaAgent, TakesNoArgumentOfTheProgramsForAnOption) {
 
 TEST_F(JavaAgent, DeclinesWorkersThatCannotHoldSafepointsOff) {
   if (JdkFeature() != 17) GTEST_SKIP() << "only JDK 17 has the flag";
-  ExpectDeclined(SmallMap({"-XX:+UseShenandoahGC", "-XX:+UnlockExperimentalVMOptions", "-XX:-ShenandoahSuspendibleWorkers"}),
+  ExpectDeclined(SmallMap({"-XX:+UseShenandoahGC", "-XX:+UnlockExperimentalVMOptions",
+                           "-XX:-ShenandoahSuspendibleWorkers"}),
                  "-XX:-ShenandoahSuspendibleWorkers is not served");
 }
 
 TEST_F(JavaAgent, FailsDoctorIfItsTrialIsMarkedWrongly) {
-  const Outcome outcome = RunProgram({Program("gcoffload"), "doctor"}, WithFault("lose-arrays") + Command{daemon_->environment(), kPatient});
+  const Outcome outcome =
+      RunProgram({Program("gcoffload"), "doctor"},
+                 WithFault("lose-arrays") + Command{daemon_->environment(), kPatient});
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.out, HasSubstr("was marked wrongly in a trial"));
 }

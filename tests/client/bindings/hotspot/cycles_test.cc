@@ -109,7 +109,9 @@ TEST_P(JavaCycles, VerifyingCatchesAndMendsLostMarks) {
 }
 
 TEST_P(JavaCycles, AreOffloadedAtTheDefaultSettings) {
-  Running run = Start(Java(kind_.flags + kind_.verifiers + Command{"-Xms512m", "Heaps", "graph", "40", "5"}), false, {kByDefault});
+  Running run =
+      Start(Java(kind_.flags + kind_.verifiers + Command{"-Xms512m", "Heaps", "graph", "40", "5"}),
+            false, {kByDefault});
   run.ExpectOutput("built\n");
   EXPECT_GE(Offloaded(run.report(), kind_), 2) << run.report();
   EXPECT_NE(run.report()["saved_cpu_ms"], 0);
@@ -266,7 +268,8 @@ TEST_F(JavaLiveBytes, AreG1sOwnAfterConcurrentMarking) {
                   std::regex("SUMMARY.*[ -]live: ([0-9.]+) MB"));
 }
 
-// Without the counts of references it picks the popular regions, which have half as many cards more.
+// Without the counts of references it picks the popular regions, which have half as many cards
+// more.
 TEST_F(JavaLiveBytes, ComeWithWhatLetsG1PickRegionsThatAreCheapToEvacuate) {
   if (JdkFeature() < 25) GTEST_SKIP() << "only JDK 25 counts references";
   ExpectNativeSum(kG1Concurrent, {"-Xms256m", "-Xmx256m", "-Xlog:gc+ergo+cset=trace"},
@@ -274,7 +277,8 @@ TEST_F(JavaLiveBytes, ComeWithWhatLetsG1PickRegionsThatAreCheapToEvacuate) {
 }
 
 TEST_F(JavaLiveBytes, AreCheckedByVerifying) {
-  Running run = Start(Java(kG1Concurrent.flags + Command{"Churn", "2"}), true, WithFault("miscount"));
+  Running run =
+      Start(Java(kG1Concurrent.flags + Command{"Churn", "2"}), true, WithFault("miscount"));
   const Outcome outcome = run.process->Wait();
   EXPECT_NE(outcome.status, 0);
   EXPECT_GT(run.report()["wrong_counts"], 0) << run.report();

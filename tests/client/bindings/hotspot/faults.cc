@@ -42,7 +42,8 @@ gco_status gco_row_add(gco_heap* heap, const gco_row_desc* desc, uint32_t* row) 
   static const bool miscounts = Fault("miscount").has_value();
   static const auto real = REAL(gco_row_add);
   gco_row_desc changed = *desc;
-  const bool is_node = desc->size_base == 24 && desc->run_count == 1 && desc->runs[0].count.addend == 3;
+  const bool is_node =
+      desc->size_base == 24 && desc->run_count == 1 && desc->runs[0].count.addend == 3;
   if ((loses && is_node) || (loses_arrays && desc->size_scale != 0)) changed.run_count = 0;
   if (miscounts && is_node) changed.size_base = 16;
   return real(heap, &changed, row);

@@ -49,7 +49,8 @@ TEST_F(JavaNoHarm, ACoreDumpIsAsSmallAsNatively) {
 }
 
 TEST_F(JavaNoHarm, AScriptFindsNoLineOfOursInAJvmsOutput) {
-  const Command script = {"sh", "-c", "\"$0\" -XX:+UseSerialGC -version 2>&1", JdkHome() / "bin/java"};
+  const Command script = {"sh", "-c", "\"$0\" -XX:+UseSerialGC -version 2>&1",
+                          JdkHome() / "bin/java"};
   Running run = Start(script, false, {"GCOFFLOAD_STALL_MS=soon"});
   EXPECT_EQ(run.ExpectNativeOutput()["notes"],
             json({"ignored GCOFFLOAD_STALL_MS, which is not a whole number under 2^32",
@@ -60,7 +61,8 @@ TEST_F(JavaNoHarm, AScriptFindsNoLineOfOursInAJvmsOutput) {
 TEST_F(JavaNoHarm, TheDaemonIsToldWhyHotSpotMarksWhileItRuns) {
   const Command agent = {kAgent, "-Xms16m", "Breathing", "hold"};
   const Process declined(Java(Command{"-XX:+UseSerialGC"} + agent), {daemon_->environment()});
-  Running small = Start(Java(kG1Full.flags + agent), false, {kByDefault, "GCOFFLOAD_MIN_HEAP_MIB=999"});
+  Running small =
+      Start(Java(kG1Full.flags + agent), false, {kByDefault, "GCOFFLOAD_MIN_HEAP_MIB=999"});
   EXPECT_TRUE(Eventually([&] {
     const std::string tenants = Tenants().dump();
     return tenants.find("the Serial collector is not served") != std::string::npos &&
@@ -75,10 +77,10 @@ TEST_F(JavaNoHarm, AJvmThatOutlivesExecKeepsItsPrivateDaemon) {
   const std::string script = R"sh(
     echo "$GCOFFLOAD_SOCKET_DIR"; cd "$0"
     (until [ -e go ]; do sleep 0.1; done; "$@" >out; until [ -e end ]; do sleep 0.1; done) &)sh";
-  const Outcome outcome = RunProgram(
-      Command{Program("gcoffload"), "exec", "--engine", "cpu", "--", "sh", "-c", script,
-              folder.path()} + Java(kG1Full.flags + Command{"Heaps", "map", "4", "2"}),
-      {"GCOFFLOAD_ALWAYS=1", kPatient});
+  const Outcome outcome = RunProgram(Command{Program("gcoffload"), "exec", "--engine", "cpu", "--",
+                                             "sh", "-c", script, folder.path()} +
+                                         Java(kG1Full.flags + Command{"Heaps", "map", "4", "2"}),
+                                     {"GCOFFLOAD_ALWAYS=1", kPatient});
   EXPECT_EQ(outcome.err,
             "gcoffload: sh left processes running, which stay served but are not counted\n");
   const std::string sockets = outcome.out.substr(0, outcome.out.find('\n'));

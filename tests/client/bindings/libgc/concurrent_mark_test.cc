@@ -41,12 +41,14 @@ class Concurrent : public Exec {
     json report = running.report();
     const std::string met = "marks met: ";
     const size_t at = outcome.err.find(met);
-    report["marks_met"] = at != std::string::npos ? std::stoi(outcome.err.substr(at + met.size())) : 0;
+    report["marks_met"] =
+        at != std::string::npos ? std::stoi(outcome.err.substr(at + met.size())) : 0;
     return report;
   }
 
   // For a scenario that waits for marks in order to disturb them.
-  json ExpectDisturbed(int times, int concurrent, const std::string& scenario, const std::string& output) {
+  json ExpectDisturbed(int times, int concurrent, const std::string& scenario,
+                       const std::string& output) {
     json report = ExpectConcurrent(concurrent, Mutators(scenario), output);
     EXPECT_GE(report["marks_met"], times) << scenario << report;
     Expect(Mutators(scenario), output, false, {kByDefault});
@@ -142,7 +144,9 @@ TEST_F(Concurrent, TheBoundHoldsWhenEachAllocationIsHuge) {
 }
 
 TEST_F(Concurrent, AHeapWithNothingToScanGetsOrdinaryCollectionsByDefault) {
-  const json report = Start({TestProgram("libgc_shapes"), "buffers", "64", "8"}, false, {kConcurrently, kByDefault}).ExpectNativeOutput();
+  const json report =
+      Start({TestProgram("libgc_shapes"), "buffers", "64", "8"}, false, {kConcurrently, kByDefault})
+          .ExpectNativeOutput();
   EXPECT_LE(report["concurrent"], 1) << report;
   EXPECT_GE(Stopped(report, "quick"), 3) << report;
 }
@@ -162,7 +166,8 @@ TEST_F(Concurrent, AProgramThatPassesNoSafepointIsStillCollected) {
 }
 
 TEST_F(Concurrent, TheProgramsOwnSwitchesAndLimitHold) {
-  ExpectDisturbed(2, 1, "switches",
+  ExpectDisturbed(
+      2, 1, "switches",
       "while disabled: 0\nautomatic: 1\nwhile not automatic: 0\nat the limit: " + kBallast);
 }
 

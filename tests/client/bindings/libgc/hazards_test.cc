@@ -32,8 +32,8 @@ class PinnedPages : public Hazards {
 };
 
 TEST_F(Hazards, NoChildOfAForkByNumberWritesItsParentsHeap) {
-  ExpectAllOffloaded(Expect("forks-by-number",
-                            "the parent reads 100\nthe parent reads 100\nthe child's status is 7\n"));
+  ExpectAllOffloaded(Expect(
+      "forks-by-number", "the parent reads 100\nthe parent reads 100\nthe child's status is 7\n"));
   EXPECT_GT(by_default_["offloaded"], 0) << by_default_;
 }
 
@@ -72,11 +72,15 @@ TEST_F(Hazards, AChildHasOneInstantOfWhatAnotherThreadWrites) {
   ExpectAllOffloaded(Expect("forks-beside-a-writer", "torn snapshots: 0\n"));
 }
 
-TEST_F(Hazards, AForkLosesNoWriteToALockedHeap) { Expect("locked-beside-a-writer", "lost 0 and 0\n"); }
+TEST_F(Hazards, AForkLosesNoWriteToALockedHeap) {
+  Expect("locked-beside-a-writer", "lost 0 and 0\n");
+}
 
 TEST_F(Hazards, AForkLosesNoWakeUp) { Expect("shared-semaphore", "woken: 1\n"); }
 
-TEST_F(Hazards, AHandlerThatPassesASignalOnDoesNotEndTheProgram) { Expect("chains-handlers", "alive\n"); }
+TEST_F(Hazards, AHandlerThatPassesASignalOnDoesNotEndTheProgram) {
+  Expect("chains-handlers", "alive\n");
+}
 
 TEST_F(Hazards, AFilterEndsOffloadingOnlyIfItMust) {
   ExpectAllOffloaded(Expect("harmless-filter", "done\n"));

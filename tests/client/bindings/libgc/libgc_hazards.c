@@ -95,8 +95,8 @@ static void Transfer(uint8_t operation, int file, void* bytes, unsigned size) {
   *ring.request =
       (struct io_uring_sqe){.opcode = operation, .fd = file, .addr = (uintptr_t)bytes, .len = size};
   ++*(atomic_uint*)(ring.queues + ring.layout.sq_off.tail);
-  Must(TEMP_FAILURE_RETRY(syscall(SYS_io_uring_enter, ring.file, 1, 1, IORING_ENTER_GETEVENTS, 0,
-                                  0)) == 1);
+  Must(TEMP_FAILURE_RETRY(
+           syscall(SYS_io_uring_enter, ring.file, 1, 1, IORING_ENTER_GETEVENTS, 0, 0)) == 1);
   ++*(atomic_uint*)(ring.queues + ring.layout.cq_off.head);
 }
 
@@ -255,7 +255,8 @@ static void ForksBesideAWriter(void) {
   for (int i = 0; i < 5; ++i) {
     for (const long before = outside; outside == before;) sched_yield();
     const pid_t child = fork();
-    if (child == 0) _exit(labs(*counters[0] - *counters[1]) > 1 || labs(*counters[0] - outside) > 1);
+    if (child == 0)
+      _exit(labs(*counters[0] - *counters[1]) > 1 || labs(*counters[0] - outside) > 1);
     torn += StatusOfChild(child) != 0;
     GC_gcollect();
   }
@@ -353,7 +354,11 @@ int main(int argc, char** argv) {
                                         {"timed-waits", TimedWaits},
                                         {"timed-waits-after-setuid", TimedWaitsAfterSetuid},
                                         {"forks-beside-a-writer", ForksBesideAWriter},
-                                        {"locked-beside-a-writer", LockedBesideAWriter}, {"shared-semaphore", SharedSemaphore}, {"filter-in-heap", FilterInHeap}, {"chains-handlers", ChainsHandlers}, {"harmless-filter", HarmlessFilter},
+                                        {"locked-beside-a-writer", LockedBesideAWriter},
+                                        {"shared-semaphore", SharedSemaphore},
+                                        {"filter-in-heap", FilterInHeap},
+                                        {"chains-handlers", ChainsHandlers},
+                                        {"harmless-filter", HarmlessFilter},
                                         {"filter-against-moves", FilterAgainstMoves},
                                         {"crashes", Crashes},
                                         {NULL, NULL}};

@@ -94,7 +94,8 @@ class G1Full : public Collector {
   const uint32_t types_marked_by_hotspot_;
   void (*const flush_)(Address marker);
   Complete* const complete_ = jvm_.libjvm().Function<Complete>(
-      "_ZN14G1FullGCMarker16complete_markingEP19GenericTaskQueueSetI17OverflowTaskQueueIP7oopDescL" +
+      "_ZN14G1FullGCMarker16complete_"
+      "markingEP19GenericTaskQueueSetI17OverflowTaskQueueIP7oopDescL" +
       std::string(jvm_.release().memory_tag) +
       "5ELj131072EELS4_5EEPS0_IS1_I12ObjArrayTaskLS4_5ELj131072EELS4_5EEP14TaskTerminator");
 
@@ -112,14 +113,15 @@ class G1Concurrent : public Collector {
                    .final_task = "14G1CMRemarkTask",
                    .log = "18G1SATBMarkQueueSet",
                    .log_size_flag = "G1SATBBufferSize",
- .counts_references = jvm.release().g1_counts_references}),
+                   .counts_references = jvm.release().g1_counts_references}),
         jvm_(jvm),
         heap_(std::move(heap)) {}
 
   void NoteCycle() noexcept override { full_collections_ = heap_->full_collections; }
 
   Terminator TerminatorOf(Address, const Terminators& terminators) override {
-    if (!terminator_) terminator_ = terminators.MemberOf(heap_->ConcurrentMark(), kLargeObjectWords);
+    if (!terminator_)
+      terminator_ = terminators.MemberOf(heap_->ConcurrentMark(), kLargeObjectWords);
     return *terminator_;
   }
 
@@ -141,7 +143,9 @@ class G1Concurrent : public Collector {
 
   void AddLive(uint32_t, std::span<LiveBytes> live) override { counts_.Add(live); }
 
-  void AddReferences(size_t region, uint64_t count) override { counts_.AddReferences(region, count); }
+  void AddReferences(size_t region, uint64_t count) override {
+    counts_.AddReferences(region, count);
+  }
 
   // A young pause frees a humongous array that it finds dead, and resets this.
   bool WasFreed(size_t index, const Region& region) const override {

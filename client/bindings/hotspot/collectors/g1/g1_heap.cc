@@ -119,14 +119,16 @@ uint64_t G1Heap::MeasureStride(Address object) const {
   return word / region * kWordBytes;
 }
 
-bool G1Heap::FindLiveCounts(const std::vector<Address>& fields, Address object, LiveCounts& counts) const {
+bool G1Heap::FindLiveCounts(const std::vector<Address>& fields, Address object,
+                            LiveCounts& counts) const {
   // The counts, the entries, their number, hits, misses, and a mask for the number.
   counts.first = fields[Search(fields, 6, "G1's counts of live words", [](const Address* words) {
     return static_cast<uint32_t>(words[2]) == kCacheEntries && words[5] == kCacheEntries - 1;
   })];
   if (counts.stride == 0) counts.stride = MeasureStride(object);
   // Any further count would be one that the agent does not hand back.
-  Require(counts.stride == 0 || counts.stride == (jvm_.release().g1_counts_references ? 2 : 1) * kWordBytes,
+  Require(counts.stride == 0 ||
+              counts.stride == (jvm_.release().g1_counts_references ? 2 : 1) * kWordBytes,
           "G1 keeps unknown counts for each region");
   return counts.stride != 0;
 }

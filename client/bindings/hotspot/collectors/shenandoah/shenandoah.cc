@@ -25,7 +25,8 @@ Collector::Traits TraitsOf(const Jvm& jvm) {
   const std::string mode(jvm.TextFlag("ShenandoahGCMode"));
   if (mode != "satb") throw Unserved("-XX:ShenandoahGCMode=" + mode + " is not served");
   // Safepoints then do not wait for a worker that holds them off.
-  Require(!jvm.libjvm().Find("ShenandoahSuspendibleWorkers") || jvm.Flag("ShenandoahSuspendibleWorkers"),
+  Require(!jvm.libjvm().Find("ShenandoahSuspendibleWorkers") ||
+              jvm.Flag("ShenandoahSuspendibleWorkers"),
           "-XX:-ShenandoahSuspendibleWorkers is not served");
   const Release& release = jvm.release();
   const std::string arguments = release.shenandoah_arguments;

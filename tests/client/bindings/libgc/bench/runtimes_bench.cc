@@ -128,10 +128,8 @@ Row ConcurrentRow(const Workload&, const json& result) {
 }
 
 Row MarkRow(const Workload&, const json& result) {
-  return {Share(result, "offloaded"),
-          Cell(result, "native", "mark_ms", 1, 0),
-          Cell(result, "offloaded", "mark_ms", 1, 0),
-          Ratio(result, "offloaded", "mark_ms"),
+  return {Share(result, "offloaded"), Cell(result, "native", "mark_ms", 1, 0),
+          Cell(result, "offloaded", "mark_ms", 1, 0), Ratio(result, "offloaded", "mark_ms"),
           Both(result, "offloaded", "peak_resident_bytes", 0x1p20, 0)};
 }
 
@@ -157,8 +155,8 @@ std::string Table(const std::string& table, const Row& heading,
 }
 
 std::string Page() {
-  const Row marking = {"Workload", "Offloaded",          "Native marking, ms",   "With gcoffload",
-                       "Speed",    "Peak MiB"};
+  const Row marking = {"Workload",       "Offloaded", "Native marking, ms",
+                       "With gcoffload", "Speed",     "Peak MiB"};
   return "# Results for libgc programs\n\nWritten by `./run bench runtimes programs shapes "
          "thresholds` on\n" +
          DescribeProcessor() + R"(.
@@ -190,7 +188,9 @@ it, as the last one of Guile and of ECL does here.
 ## Hard shapes
 
 A C program builds a heap of that shape and that many MiB, and collects it )" +
-         std::to_string(kCollections) + " times.\nMarking includes all that the adapter does for it.\n" + Table("shapes", marking, MarkRow) + R"(
+         std::to_string(kCollections) +
+         " times.\nMarking includes all that the adapter does for it.\n" +
+         Table("shapes", marking, MarkRow) + R"(
 ## Thresholds
 
 The same program with `GCOFFLOAD_ALWAYS=1`, so that every collection is offloaded. Times are a run's
