@@ -26,8 +26,8 @@ fuzz() {
     -print_final_stats=1 -artifact_prefix=build-fuzz/ "${limit[@]}"
 }
 
-fuzz config 50000 daemon/{config_file,setting_values}.cc
+fuzz config 50000 daemon/config/{config_file,setting_values}.cc
 fuzz hand_over 50000 daemon/telemetry/plain_text.cc shm/{hand_over,sockets,status}.cc
 fuzz hprof 10000 client/replay/{dump_input,hprof_reader}.cc
-fuzz description 1000 shm/{segment,status}.cc kernels/{.,model,cpu}/*.cc \
+fuzz description 1000 shm/{segment,status}.cc kernels/{cycle,model,cpu}/*.cc \
   tests/support/{bounded_heap,engine_collector,random_*,test_heap}.cc

@@ -152,6 +152,21 @@ TEST(Account, BringsTheLibrarysOwnFallbacksOnce) {
   EXPECT_EQ(OnlyTenant(daemon)["fallbacks"], json({{"requested", 1}}));
 }
 
+TEST(Account, KnowsTheDaemonsCpuTimeForTheLastCycleAlone) {
+  DaemonProcess daemon;
+  SmallVm vm(PatientOptions(daemon.socket_dir()));
+  vm.roots.push_back(vm.NewTree(1000));
+  clockid_t clock{};
+  ASSERT_EQ(clock_getcpuclockid(daemon.process().pid(), &clock), 0);
+  const Clock::duration before = CpuTime(clock);
+  ASSERT_EQ(vm.Collect().engine, GCO_ENGINE_CPU);
+  EXPECT_GT(gco_daemon_cpu_ns(vm.heap().get()), 0);
+  EXPECT_LE(gco_daemon_cpu_ns(vm.heap().get()), Nanoseconds(CpuTime(clock) - before));
+  daemon.Kill();
+  ASSERT_EQ(vm.Collect().engine, GCO_ENGINE_LOCAL);
+  EXPECT_EQ(gco_daemon_cpu_ns(vm.heap().get()), 0);
+}
+
 TEST(Account, ReasonsAreBounded) {
   const DaemonProcess daemon;
   gco::Heap heap(PatientOptions(daemon.socket_dir()));

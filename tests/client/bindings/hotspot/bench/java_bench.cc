@@ -254,9 +254,9 @@ std::string Page() {
   return "# Results for Java\n\nWritten by `./run bench java` on " + DescribeProcessor() + R"(.
 Each row is a plain JVM against the same command under `gcoffload exec`, with the CPU engine and as
 many daemon threads as GC threads. The agent is at its default settings, so it
-[leaves some cycles to HotSpot](java.md#when-it-offloads), and those count against it. Times are
+[leaves some cycles to HotSpot](programs.md#when-it-offloads), and those count against it. Times are
 medians, with the range in brackets. An arrow goes from native to gcoffload, and a speed under 1 is
-a loss. CPU time includes the daemon's. [java.md](java.md#speed) says where this falls short.
+a loss. CPU time includes the daemon's.
 
 ## Full collections
 

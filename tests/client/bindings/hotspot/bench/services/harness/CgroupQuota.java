@@ -7,6 +7,8 @@ import java.nio.file.StandardOpenOption;
 final class CgroupQuota implements CpuLimit {
   private static final int PERIOD_US = 100_000;
   private final Path folder;
+  /** The daemon reads the usage there, which version 1 may keep in a hierarchy of its own. */
+  private final Path accounts;
 
   CgroupQuota(Path parent, int cores) throws IOException {
     folder = parent.resolve("gcoffload-bench-" + ProcessHandle.current().pid());
@@ -19,6 +21,12 @@ final class CgroupQuota implements CpuLimit {
     }
     Files.createDirectory(folder);
     Children.afterTheLast(() -> Files.delete(folder));
+    Path separate = Path.of(folder.toString().replaceFirst("/cpu/", "/cpuacct/"));
+    accounts = Files.isDirectory(separate.getParent()) ? separate : folder;
+    if (!Files.exists(accounts)) {
+      Files.createDirectory(accounts);
+      Children.afterTheLast(() -> Files.delete(accounts));
+    }
     if (Files.exists(folder.resolve("cpu.max"))) {
       write("cpu.max", cores * PERIOD_US + " " + PERIOD_US);
     } else if (Files.exists(folder.resolve("cpu.cfs_quota_us"))) {
@@ -39,6 +47,8 @@ final class CgroupQuota implements CpuLimit {
   @Override
   public void admit(ProcessHandle process) throws IOException {
     write("cgroup.procs", process.pid());
+    Files.writeString(
+        accounts.resolve("cgroup.procs"), "" + process.pid(), StandardOpenOption.WRITE);
   }
 
   private void write(String file, Object value) throws IOException {
