@@ -15,9 +15,9 @@ class CpuOnlyTracer final : public Tracer {
   CpuOnlyTracer(std::unique_ptr<Tracer> cpu, const char* reason)
       : cpu_(std::move(cpu)), reason_(reason) {}
 
-  Status Trace(Job& job) override {
-    std::snprintf(job.stats.engine_reason, sizeof job.stats.engine_reason, "%s", reason_);
-    return cpu_->Trace(job);
+  Status Trace(Job& job) override { return cpu_->Trace(Explained(job)); }
+  Status FindSlots(Job& job, const SlotQuery& query, PageVector<VmAddress>& found) override {
+    return cpu_->FindSlots(Explained(job), query, found);
   }
   void Prepare(const Model& model) override { cpu_->Prepare(model); }
   void Suspend() override { cpu_->Suspend(); }
@@ -25,6 +25,11 @@ class CpuOnlyTracer final : public Tracer {
   void ForgetMemory() override { cpu_->ForgetMemory(); }
 
  private:
+  Job& Explained(Job& job) const {
+    std::snprintf(job.stats.engine_reason, sizeof job.stats.engine_reason, "%s", reason_);
+    return job;
+  }
+
   const std::unique_ptr<Tracer> cpu_;
   const char* const reason_;
 };
@@ -49,6 +54,7 @@ void DescribeDevice(const cuda::CudaStatus& gpu, v1::DeviceStatus& device) {
   device.set_tenants(gpu.tenants);
   device.set_resident_heaps(gpu.resident_heaps);
   device.set_launches(gpu.launches);
+  device.set_pins(gpu.pins);
   device.set_upload(UploadOf(gpu));
   device.set_failed(!gpu.failure.empty());
   device.set_failure(gpu.failure);

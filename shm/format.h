@@ -132,7 +132,7 @@ struct ObjectBounds {
 };
 
 struct Chunk {
-  uint32_t committed;   // 0 or 1
+  uint32_t committed;   // 0 if it is not; changes whenever more of it is
   uint32_t generation;  // changes whenever a page of it is given back or replaced
 };
 
@@ -265,6 +265,10 @@ struct Item {
 constexpr bool IsPending(const Item& item) {
   return item.kind == ItemKind::kWeak || item.kind == ItemKind::kEphemeron;
 }
+
+// FindSlots lists addresses. With this bit, one is of an object that only the VM can scan.
+inline constexpr uint64_t kWholeObject = uint64_t{1} << 63;
+inline constexpr uint64_t kMaxTargetRegions = 1 << 24;
 
 struct ExchangeHeader {
   uint64_t progress;  // changes every few milliseconds while the work on a call advances

@@ -94,8 +94,7 @@ int RunExec(const ExecOptions& options) {
     std::cerr << "gcoffload: " + Summary(options.command[0], result, options.verify) + '\n';
   }
   if (signalled) DieBy(WTERMSIG(result.wait_status));
-  const bool wrong = result.counters.lost_marks + result.counters.wrong_counts != 0;
-  return code == 0 && wrong ? kExitWrongMarks : code;
+  return code == 0 && result.counters.FoundFaults() ? kExitWrongMarks : code;
 }
 
 }  // namespace gcoffload::cli

@@ -236,6 +236,11 @@ nlohmann::ordered_json RunResult::Report(bool verifying) const {
     report["cycles"][binding::kCycleKindNames[kind]] = {{"collections", collections},
                                                         {"offloaded", offloaded}};
   }
+  if (const auto [phases, offloaded] = counters.updates; phases != 0) {
+    report["updates"] = {{"phases", phases}, {"offloaded", offloaded}};
+    if (verifying) report["updates"]["verified"] = counters.verified_updates;
+    if (verifying) report["missed_slots"] = counters.missed_slots;
+  }
   if (counters.declined_processes != 0) report["declined_jvms"] = counters.declined_processes;
   if (concurrent) AddToReport(counters.concurrent, report);
   if (!notes.empty()) report["notes"] = notes;

@@ -252,6 +252,11 @@ gco_status gco_space_info_get(const gco_space* space, gco_space_info* info);
 gco_status gco_space_commit(gco_space* space, void* address, size_t size);
 gco_status gco_space_decommit(gco_space* space, void* address, size_t size);
 
+/* For a borrowed space whose regions are emptied and filled again. These are commit, or with
+ * `in_use` 0 decommit, of pages that the VM keeps, so a GPU need not pin them again. Pages that it
+ * does give back must then be named to gco_space_decommit, even if they are not in use. */
+gco_status gco_space_set_in_use(gco_space* space, void* address, size_t size, int in_use);
+
 /* Sets the policy for a range outside the spaces. Up to 64 ranges; where they overlap, the first
  * added counts. Between cycles. PAUSE-SAFE.
  *
@@ -399,7 +404,7 @@ gco_status gco_space_add_displacement(gco_space* space, uint32_t displacement);
  *   gco_roots_begin, gco_roots_add..., gco_roots_end     on each GC thread
  *   gco_pre_closure
  *   gco_closure                                          then, in any order and number:
- *     add roots and gco_closure; gco_post_closure
+ *     add roots and gco_closure; gco_post_closure; gco_find_slots
  *   gco_release
  *   sweep or move, and resume the world
  *
@@ -494,6 +499,47 @@ gco_status gco_closure(gco_heap* heap, uint32_t strong, gco_list* deferred);
 /* Lists, and then forgets, the weak slots and ephemerons of the classes in the mask `strengths`
  * whose targets are unmarked. The VM clears them, or resurrects the targets by adding roots. */
 gco_status gco_post_closure(gco_heap* heap, uint32_t strengths, gco_list* dead);
+
+typedef struct gco_slot_query {
+  uint32_t struct_size;
+  uint32_t encoding; /* only slots of this one */
+  /* A slot is wanted if it refers to an address whose entry (address - base) >> region_shift is
+   * below `region_count`, which may be up to 2^24, and is not 0. */
+  const void* base;
+  const uint8_t* targets;
+  uint64_t region_count;
+  uint32_t region_shift;
+  uint32_t reserved;
+} gco_slot_query;
+
+/* In no promised order, though neighbours mostly stay together. Valid until the next gco_find_slots
+ * or gco_prepare. */
+typedef struct gco_slots {
+  void* const* slots;
+  size_t slot_count;
+  /* Marked objects that may have more: deferred ones, and any that cannot be read. */
+  void* const* objects;
+  size_t object_count;
+} gco_slots;
+
+/* For a collector that moves objects: lists the slots of all marked objects that point into some
+ * regions, whatever their strength. Preset objects count, and no closure need have run, so a VM
+ * that has its marks already can preset them and call this straight after gco_pre_closure.
+ *
+ * In a concurrent cycle each slot is read at some moment since gco_prepare. Only the calling thread
+ * waits, and the daemon leaves one core to the VM. */
+gco_status gco_find_slots(gco_heap* heap, const gco_slot_query* query, gco_slots* found);
+
+typedef enum gco_vm_phase {
+  GCO_VM_DESCRIBE = 0,
+  GCO_VM_SCAN_ROOTS = 1,
+  GCO_VM_IMPORT = 2, /* turning the marks into its own */
+  GCO_VM_SCAN_DEFERRED = 3,
+  GCO_VM_UPDATE_SLOTS = 4
+} gco_vm_phase;
+
+/* Adds the VM's own work to this cycle's timings, and to the daemon's history of it. */
+gco_status gco_note_time(gco_heap* heap, uint32_t phase, uint64_t nanoseconds);
 
 /* Ends the cycle, at any point of it. */
 gco_status gco_release(gco_heap* heap);

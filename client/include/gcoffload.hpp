@@ -129,6 +129,11 @@ class Cycle {
   std::span<const gco_item> PostClosure(uint32_t strengths = GCO_ALL_STRENGTHS) {
     return List(gco_post_closure, strengths);
   }
+  gco_slots FindSlots(const gco_slot_query& query) {
+    gco_slots found{};
+    Check(gco_find_slots(get(), &query, &found));
+    return found;
+  }
 
  private:
   struct Release {

@@ -3,7 +3,8 @@ pkg_check_modules(NGHTTP2 REQUIRED IMPORTED_TARGET libnghttp2)
 add_library(gcoffload SHARED
   api/concurrent_api.cc api/cycle_api.cc api/errors.cc api/heap_api.cc api/model_api.cc
   api/report_api.cc api/space_api.cc cycle/collection.cc cycle/concurrent_cycle.cc cycle/verifier.cc
-  memory/card_table.cc memory/heap.cc memory/object_model.cc memory/space.cc memory/write_tracker.cc
+  memory/card_table.cc memory/heap.cc memory/object_model.cc memory/space.cc
+  memory/space_commits.cc memory/space_fork.cc memory/space_writes.cc memory/write_tracker.cc
   session/account.cc session/exchange_segment.cc session/growing_mapping.cc
   session/grpc_connection.cc
   session/session.cc session/session_timings.cc session/tables_segment.cc)

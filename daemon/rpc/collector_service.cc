@@ -43,6 +43,10 @@ class CollectorService final : public v1::Collector::Service {
                            v1::PostClosureResponse* response) override {
     return Call(Phase::kPostClosure, &TenantCycles::PostClosure, *context, *request, *response);
   }
+  grpc::Status FindSlots(Context* context, const v1::FindSlotsRequest* request,
+                         v1::FindSlotsResponse* response) override {
+    return Call(Phase::kFindSlots, &TenantCycles::FindSlots, *context, *request, *response);
+  }
   grpc::Status Release(Context* context, const v1::ReleaseRequest* request,
                        v1::ReleaseResponse* response) override {
     return Call(Phase::kRelease, &TenantCycles::Release, *context, *request, *response);

@@ -45,19 +45,20 @@ void CycleRecorder::AddCall(Phase phase, Clock::time_point start, Clock::duratio
   span.set_wall_ns(Nanoseconds(Clock::now() - start));
 }
 
-void CycleRecorder::AddRootScan(const v1::ReleaseRequest& request) {
+void CycleRecorder::AddVmPhases(const v1::ReleaseRequest& request) {
   const auto time = [](uint64_t nanoseconds) {
     return std::chrono::nanoseconds(std::min(nanoseconds, uint64_t{1} << 50));
   };
-  const auto phase = std::ranges::find(request.vm_phases(), InfoOf(Phase::kScanRoots).name,
-                                       &v1::PhaseTiming::name);
-  if (phase == request.vm_phases().end()) return;
-  timings_.AddWall(Phase::kScanRoots, time(phase->wall_ns()));
-  timings_.ExpectWorkers(Phase::kScanRoots, phase->workers_size());
-  uint32_t number = 0;
-  for (const v1::WorkerTiming& worker : phase->workers()) {
-    timings_.AddWorker(Phase::kScanRoots, number++,
-                       {worker.ran(), time(worker.time_ns()), worker.objects()});
+  for (const Phase phase : kVmPhases) {
+    const auto told =
+        std::ranges::find(request.vm_phases(), InfoOf(phase).name, &v1::PhaseTiming::name);
+    if (told == request.vm_phases().end()) continue;
+    timings_.AddWall(phase, time(told->wall_ns()));
+    timings_.ExpectWorkers(phase, told->workers_size());
+    uint32_t number = 0;
+    for (const v1::WorkerTiming& worker : told->workers()) {
+      timings_.AddWorker(phase, number++, {worker.ran(), time(worker.time_ns()), worker.objects()});
+    }
   }
 }
 

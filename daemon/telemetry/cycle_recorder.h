@@ -14,7 +14,7 @@ class CycleRecorder {
   // Returns the time at which the cycle began.
   Clock::time_point Begin();
   void AddCall(Phase phase, Clock::time_point start, Clock::duration cpu);
-  void AddRootScan(const v1::ReleaseRequest& request);
+  void AddVmPhases(const v1::ReleaseRequest& request);
   bool failed() const { return !record_.error().empty(); }
   void Fail(const Status& why);
   // All but whose it is.

@@ -48,6 +48,7 @@ Status TenantCycles::Run(Phase phase, const JobControl& control,
                                      "after a complete list",
                                      "while Closure's list is unfinished",
                                      "while PostClosure's list is unfinished",
+                                     "while FindSlots' list is unfinished",
                                      "after a failed call; only Release may follow"};
     return {Code::kFailedPrecondition, "this %s call is out of order %s", InfoOf(phase).title,
             kWhen[static_cast<int>(stage_)]};
@@ -59,7 +60,8 @@ Status TenantCycles::Run(Phase phase, const JobControl& control,
   control_ = control;
   if (format::ExchangeHeader* const header = held_.header()) {
     control_.progress = &header->progress;
-    if (phase == Phase::kClosure) control_.tenants_cancel = &header->cancel;
+    if (phase == Phase::kClosure || phase == Phase::kFindSlots)
+      control_.tenants_cancel = &header->cancel;
   }
   Status status;
   {
@@ -194,20 +196,28 @@ Status TenantCycles::PreClosure(const JobControl& control, const v1::PreClosureR
   });
 }
 
-void TenantCycles::SendListPart(Stage unfinished, v1::ListPart& part) {
-  const std::span<const format::Item> rest = cycle_.list().subspan(list_sent_);
-  const size_t count = std::min(rest.size(), reader_.list().size());
-  std::ranges::copy(rest.first(count), reader_.list().begin());
+template <typename Entry>
+void TenantCycles::SendListPart(std::span<const Entry> list, Stage unfinished, v1::ListPart& part) {
+  const std::span<const Entry> rest = list.subspan(list_sent_);
+  const std::span<std::byte> room = std::as_writable_bytes(reader_.list());
+  const size_t count = std::min(rest.size(), room.size() / sizeof(Entry));
+  std::ranges::copy(std::as_bytes(rest.first(count)), room.begin());
   list_sent_ += count;
   part.set_count(count);
   part.set_remaining(rest.size() - count);
-  stage_ = part.remaining() != 0 ? unfinished : Stage::kClosed;
+  stage_ = part.remaining() != 0 ? unfinished : after_list_;
+}
+
+void TenantCycles::SetUrgency(bool in_background) {
+  cycle_.LimitWorkers(in_background ? around_.admission.background_workers() : kMaxWorkers);
+  cycle_.SetUrgency(in_background, ticket_.due,
+                    ticket_.due != Deadline::max() ? &ticket_.forecast : nullptr);
 }
 
 Status TenantCycles::Closure(const JobControl& control, const v1::ClosureRequest& request,
                              v1::ClosureResponse& response) {
   const auto send_list = [&] {
-    SendListPart(Stage::kClosureList, *response.mutable_list());
+    SendListPart(cycle_.list(), Stage::kClosureList, *response.mutable_list());
     return Status();
   };
   if (request.continue_list())
@@ -219,10 +229,7 @@ Status TenantCycles::Closure(const JobControl& control, const v1::ClosureRequest
     }
     GCO_RETURN_IF_ERROR(TakeInput(request.input()));
     GCO_RETURN_IF_ERROR(TakeRescans(request.rescans()));
-    cycle_.LimitWorkers(request.in_background() ? around_.admission.background_workers()
-                                                : kMaxWorkers);
-    cycle_.SetUrgency(request.in_background(), ticket_.due,
-                      ticket_.due != Deadline::max() ? &ticket_.forecast : nullptr);
+    SetUrgency(request.in_background());
     const uint64_t before = cycle_.stats().marked_objects;
     in_closure_ = true;
     marks_.BeginClosure();
@@ -235,6 +242,7 @@ Status TenantCycles::Closure(const JobControl& control, const v1::ClosureRequest
     std::ranges::copy(cycle_.changed(), reader_.changes().begin());
     response.set_changed_chunks(cycle_.changed().size());
     list_sent_ = 0;
+    after_list_ = Stage::kClosed;
     return send_list();
   });
 }
@@ -247,8 +255,35 @@ Status TenantCycles::PostClosure(const JobControl& control, const v1::PostClosur
       GCO_RETURN_IF_ERROR(cycle_.PostClosure(request.strengths()));
       list_sent_ = 0;
     }
-    SendListPart(Stage::kPostClosureList, *response.mutable_list());
+    SendListPart(cycle_.list(), Stage::kPostClosureList, *response.mutable_list());
     return {};
+  });
+}
+
+Status TenantCycles::FindSlots(const JobControl& control, const v1::FindSlotsRequest& request,
+                               v1::FindSlotsResponse& response) {
+  const auto send_list = [&] {
+    SendListPart(cycle_.slots(), Stage::kSlotList, *response.mutable_list());
+    return Status();
+  };
+  if (request.continue_list())
+    return Run(Phase::kFindSlots, control, {Stage::kSlotList}, send_list);
+  return Run(Phase::kFindSlots, control, {Stage::kRooted, Stage::kClosed}, [&]() -> Status {
+    if (request.input().redescribed()) GCO_RETURN_IF_ERROR(Redescribe());
+    GCO_RETURN_IF_ERROR(TakeInput(request.input()));
+    std::span<const uint8_t> targets;
+    GCO_RETURN_IF_ERROR(reader_.Find("targets", ToTable(request.targets()), targets));
+    SetUrgency(request.in_background());
+    in_closure_ = true;
+    const Status status =
+        cycle_.FindSlots({VmAddress{request.start()}, targets.data(), targets.size(),
+                          request.region_shift(), request.encoding()},
+                         recorder_.timings(), control_);
+    in_closure_ = false;
+    GCO_RETURN_IF_ERROR(status);
+    list_sent_ = 0;
+    after_list_ = stage_;
+    return send_list();
   });
 }
 
@@ -256,9 +291,9 @@ Status TenantCycles::Release(const JobControl& control, const v1::ReleaseRequest
                              v1::ReleaseResponse& response) {
   return Run(Phase::kRelease, control,
              {Stage::kPrepared, Stage::kRooted, Stage::kClosed, Stage::kClosureList,
-              Stage::kPostClosureList, Stage::kFailed},
+              Stage::kPostClosureList, Stage::kSlotList, Stage::kFailed},
              [&] {
-               recorder_.AddRootScan(request);
+               recorder_.AddVmPhases(request);
                *response.mutable_report() = EndCycle();
                return Status();
              });

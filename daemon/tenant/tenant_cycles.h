@@ -34,6 +34,8 @@ class TenantCycles {
                  v1::ClosureResponse& response);
   Status PostClosure(const JobControl& control, const v1::PostClosureRequest& request,
                      v1::PostClosureResponse& response);
+  Status FindSlots(const JobControl& control, const v1::FindSlotsRequest& request,
+                   v1::FindSlotsResponse& response);
   Status Release(const JobControl& control, const v1::ReleaseRequest& request,
                  v1::ReleaseResponse& response);
 
@@ -50,7 +52,16 @@ class TenantCycles {
   void Describe(v1::TenantStatus& status) const;
 
  private:
-  enum class Stage { kIdle, kPrepared, kRooted, kClosed, kClosureList, kPostClosureList, kFailed };
+  enum class Stage {
+    kIdle,
+    kPrepared,
+    kRooted,
+    kClosed,
+    kClosureList,
+    kPostClosureList,
+    kSlotList,
+    kFailed
+  };
 
   // Runs `work` if the cycle is in one of `stages`.
   Status Run(Phase phase, const JobControl& control, std::initializer_list<Stage> stages,
@@ -61,7 +72,9 @@ class TenantCycles {
   Status Redescribe();
   Status TakeInput(const v1::Input& input);
   Status TakeRescans(const v1::Table& table);
-  void SendListPart(Stage unfinished, v1::ListPart& part);
+  void SetUrgency(bool in_background);
+  template <typename Entry>
+  void SendListPart(std::span<const Entry> list, Stage unfinished, v1::ListPart& part);
   v1::CycleReport EndCycle();
 
   const Surroundings around_;
@@ -81,6 +94,7 @@ class TenantCycles {
   uint64_t epoch_ = 0;
   bool copies_are_current_ = false;  // up to the Prepare of `epoch_`
   size_t list_sent_ = 0;
+  Stage after_list_ = Stage::kClosed;
   CycleRecorder recorder_;
 };
 

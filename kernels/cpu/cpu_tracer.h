@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernels/cpu/gang.h"
+#include "kernels/cpu/slot_finder.h"
 #include "kernels/cpu/waypoints.h"
 #include "kernels/cpu/windows.h"
 #include "kernels/cpu/worker_state.h"
@@ -23,6 +24,9 @@ class CpuTracer final : public Tracer, private Gang::Task {
   explicit CpuTracer(Gang& gang) : gang_(gang), states_(gang.workers()) {}
 
   Status Trace(Job& job) override { return TraceUntil(job, Phase::kMark, SIZE_MAX); }
+  Status FindSlots(Job& job, const SlotQuery& query, PageVector<VmAddress>& found) override {
+    return slot_finder_.Find(job, query, found);
+  }
   void Suspend() override;
   void Release() override;
 
@@ -55,6 +59,7 @@ class CpuTracer final : public Tracer, private Gang::Task {
   Gang& gang_;
   WorkerStateSet<WorkerState> states_;
   Waypoints waypoints_;
+  SlotFinder slot_finder_{gang_};
 
   uint64_t cycle_ = 1;
   bool has_windows_ = false;  // for this cycle

@@ -1,8 +1,8 @@
 # The engine's host logic needs no CUDA: tests run it on an emulated device.
 gcoffload_library(gcoffload_cuda
-  SOURCES chain.cc device.cc device_census.cc device_job.cc device_tracer.cc heap_copy.cc link.cc
-          mark_copy.cc model_copy.cc pinned_range.cc residence.cc scheduler.cc space_copy.cc
-          sparse_buffer.cc stagers.cc tuning.cc write_log.cc
+  SOURCES chain.cc device.cc device_census.cc device_job.cc device_search.cc device_tracer.cc
+          heap_copy.cc link.cc mark_copy.cc model_copy.cc pinned_range.cc residence.cc
+          scheduler.cc space_copy.cc sparse_buffer.cc stagers.cc tuning.cc write_log.cc
   LINK gcoffload_model)
 
 option(GCOFFLOAD_CUDA "Build the CUDA kernels if nvcc is found" ON)

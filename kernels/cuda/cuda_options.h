@@ -58,6 +58,7 @@ struct CudaStatus {
   uint32_t tenants = 0;
   uint32_t resident_heaps = 0;
   uint64_t launches = 0;  // of the mark kernels
+  uint64_t pins = 0;      // of heaps' chunks, so far
   MarkCounts counts;      // of the stays that have ended
   uint32_t staging_threads = 0;
   std::string staging_reason;  // empty if heaps are pinned

@@ -57,6 +57,7 @@ class Device {
   virtual Status Zero(void* memory, uint64_t size) = 0;
   virtual Status LaunchMoves(const Moves& moves) = 0;
   virtual Status LaunchCensus(const CensusPass& pass) = 0;
+  virtual Status LaunchSearch(const SlotPass& pass) = 0;
   // No kernel may depend on these bytes until they are written. The emulator makes them noise.
   virtual void Poison(void* /*memory*/, uint64_t /*size*/) {}
 

@@ -53,7 +53,7 @@ Status DeviceCensus::FetchMatches(const Job& job, const CensusPass& pass,
       GCO_RETURN_IF_ERROR(Add(items, {.object = object, .kind = format::ItemKind::kMatch}));
     }
     if (items.size() > job.ledger.max_items()) {
-      return {Code::kResourceExhausted, "the census has more items than max-items"};
+      return job.ledger.OverLimit();
     }
     GCO_RETURN_IF_ERROR(job.control.Poll());
   }

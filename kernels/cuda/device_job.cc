@@ -130,7 +130,8 @@ Status DeviceJob::TakeReport(const JobState& report, const Job& job, Haul& haul)
   if (state_.verdict == Verdict::kRunning || state_.verdict == Verdict::kDamaged) return {};
   // Repeats count here, so it is for the CPU to say whether the ledger is over its limit.
   if (haul.found.size() > job.ledger.max_items()) {
-    return {Code::kResourceExhausted, "the device found more items than max-items"};
+    return Status(Code::kResourceExhausted, "the device found more items than max-items")
+        .For(Refusal::kMaxItems);
   }
   return Fetch(state_.found, haul.found);
 }

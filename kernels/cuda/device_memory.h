@@ -28,6 +28,7 @@ struct DevicePool {
   uint64_t budget;
   std::function<bool()> evict;  // frees an idle tenant's memory; false if there is none
   uint64_t used = 0;
+  uint64_t heap_pins = 0;
   Status heap_pinning;  // how the last attempt to pin a heap ended
 };
 

@@ -53,15 +53,27 @@ void DeviceTracer::NoteMarks(const Job& job) {
   if (has_room_for_marks_) unsent_marks_.AddAll(job.changes.in_closure());
 }
 
-Stay DeviceTracer::Mark(Job& job) {
-  if (!has_room_for_marks_) return {.refusal = OutOfMemory("the changes to marks")};
-  NoteMarks(job);
-  Visit visit{job, log_.Take(), unsent_marks_, haul_};
+Stay DeviceTracer::Pay(Visit& visit) {
+  NoteMarks(visit.job);
   Stay stay = scheduler_.Mark(residence_, visit);
   unsent_marks_.Clear();
   may_be_uploading_ = !stay.status.ok();
+  visit.job.stats.uploaded_bytes += stay.counts.sent_bytes;
+  return stay;
+}
 
-  job.stats.uploaded_bytes += stay.counts.sent_bytes;
+Stay DeviceTracer::FindSlots(Job& job, const SlotQuery& query, PageVector<VmAddress>& found) {
+  if (!has_room_for_marks_) return {.refusal = OutOfMemory("the changes to marks")};
+  Visit visit{job, log_.Take(), unsent_marks_, haul_, &query, &found};
+  Stay stay = Pay(visit);
+  job.stats.used_gpu |= stay.status.ok() && stay.refusal.ok();
+  return stay;
+}
+
+Stay DeviceTracer::Mark(Job& job) {
+  if (!has_room_for_marks_) return {.refusal = OutOfMemory("the changes to marks")};
+  Visit visit{job, log_.Take(), unsent_marks_, haul_};
+  Stay stay = Pay(visit);
   const Clock::duration accounted = stay.upload_wait + stay.mark_time + stay.download_time;
   job.timings.AddWall(Phase::kQueueWait, Clock::now() - visit.joined - accounted);
   if (stay.mark_time != Clock::duration()) {

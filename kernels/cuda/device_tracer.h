@@ -29,11 +29,13 @@ class DeviceTracer {
 
   // Marks until the frontier is empty or narrow. After a refusal it is of no use in this cycle.
   Stay Mark(Job& job);
+  Stay FindSlots(Job& job, const SlotQuery& query, PageVector<VmAddress>& found);
   // A closure has ended on another engine, with marks that the device lacks.
   void NoteMarks(const Job& job);
 
  private:
   void Start(const Model& model);
+  Stay Pay(Visit& visit);
   Status Unload(Job& job);
 
   Scheduler& scheduler_;

@@ -17,6 +17,7 @@ __device__ inline uint64_t DeviceNanoseconds() { return ::cuda::ptx::get_sreg_gl
 #include "kernels/cuda/fast_kernel.cuh"
 #include "kernels/cuda/general_kernel.cuh"
 #include "kernels/cuda/move_kernel.cuh"
+#include "kernels/cuda/slot_kernel.cuh"
 #include "kernels/cuda/steer_kernel.cuh"
 
 namespace gcoffload::cuda {
@@ -39,6 +40,8 @@ __global__ void SteerKernel(const __grid_constant__ Steering steering) {
 }
 
 __global__ void CensusKernel(const __grid_constant__ CensusPass pass) { CensusBlock(pass); }
+
+__global__ void SlotKernel(const __grid_constant__ SlotPass pass) { SlotBlock(pass); }
 
 __global__ void MoveKernel(Moves moves) { MoveBlock(moves); }
 
@@ -78,6 +81,7 @@ class Gpu final : public Device {
     uint32_t unused = 0;
     GCO_RETURN_IF_ERROR(Load(SteerKernel, unused));
     GCO_RETURN_IF_ERROR(Load(CensusKernel, unused));
+    GCO_RETURN_IF_ERROR(Load(SlotKernel, unused));
     GCO_RETURN_IF_ERROR(Load(MoveKernel, unused));
 
     // Transfers go first, so that their few blocks find room between two rounds of marking.
@@ -162,6 +166,10 @@ class Gpu final : public Device {
   Status LaunchCensus(const CensusPass& pass) override {
     CensusKernel<<<pass.blocks, kBlockThreads, 0, On(Stream::kTransfer)>>>(pass);
     return Check(cudaGetLastError(), "launching the census kernel");
+  }
+  Status LaunchSearch(const SlotPass& pass) override {
+    SlotKernel<<<pass.blocks, kBlockThreads, 0, On(Stream::kTransfer)>>>(pass);
+    return Check(cudaGetLastError(), "launching the slot kernel");
   }
 
   Status LaunchSteering(const Steering& steering) override {

@@ -9,6 +9,7 @@
 #include "kernels/cuda/cuda_options.h"
 #include "kernels/cycle/timings.h"
 #include "kernels/model/heap_view.h"
+#include "kernels/model/slot_search.h"
 
 namespace gcoffload::cuda {
 
@@ -165,6 +166,26 @@ struct CensusPass {
   VmAddress* matches;
   Counter* match_count;
   uint64_t match_capacity;
+  uint32_t blocks;
+};
+
+// The slot kernel's argument. Its counts go on past the capacities, so that the host can make room
+// and launch again.
+struct SlotPass {
+  struct Counts {
+    Counter found;
+    Counter ranges;
+    Counter slots_in_ranges;
+  };
+
+  HeapView heap;
+  SlotQuery query;
+  Counts* counts;
+  VmAddress* found;
+  uint64_t found_capacity;
+  SlotRange* ranges;
+  uint64_t range_capacity;
+  uint64_t ranges_to_search;  // 0: search the marked objects
   uint32_t blocks;
 };
 

@@ -75,6 +75,11 @@ void Link::LaunchCensus(const CensusPass& pass) {
   if (status_.ok()) status_ = device_.LaunchCensus(pass);
 }
 
+void Link::LaunchSearch(const SlotPass& pass) {
+  LaunchMoves();
+  if (status_.ok()) status_ = device_.LaunchSearch(pass);
+}
+
 void Link::SendUnits(std::byte* to, const std::byte* from, const std::byte* mapped,
                      uint64_t units) {
   counts_.sent_bytes += BytesOf(units);

@@ -31,6 +31,7 @@ class Link {
   void SendPinned(std::byte* to, const std::byte* from, uint64_t size);
 
   void LaunchCensus(const CensusPass& pass);
+  void LaunchSearch(const SlotPass& pass);
 
   // Whether enough is under way to let others have a turn.
   bool slice_is_full() const;

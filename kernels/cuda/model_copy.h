@@ -23,6 +23,8 @@ class ModelCopy {
   // Fills in what a job's kernels need of the model.
   void Describe(JobState& job) const;
 
+  const HeapView& view() const { return view_; }
+
   bool allocated() const { return tables_.size() != 0; }
   void Evict();
 

@@ -55,7 +55,10 @@ bool PinnedRange::PinOne() {
     std::byte* mapped = nullptr;
     const Status status =
         pool_.device.Register(host_ + offset, std::min(kPiece, size_ - offset), kind_, mapped);
-    if (kind_ == HostMemory::kTenantsReadOnly) pool_.heap_pinning = status;
+    if (kind_ == HostMemory::kTenantsReadOnly) {
+      pool_.heap_pinning = status;
+      pool_.heap_pins += status.ok() ? 1 : 0;
+    }
     refused_ = !status.ok();
     if (!refused_) pieces_[next_].mapped = mapped;
     pinned_end_ = std::max(pinned_end_, next_ + 1);

@@ -38,7 +38,7 @@ void Residence::TurnAway(const Status& why) {
 
 Status Residence::UploadSlice() {
   const Clock::time_point start = Clock::now();
-  const Clock::duration cpu_before = ThreadTime() + link_.helpers_time();
+  const Clock::duration cpu_before = CpuTime() + link_.helpers_time();
   const MarkCounts before = stay_.counts;
   const Status backed = heap_.UploadSome();
   const Status sent = FinishTransfers();
@@ -47,7 +47,7 @@ Status Residence::UploadSlice() {
   upload.bytes += stay_.counts.sent_bytes - before.sent_bytes;
   upload.staged_bytes += stay_.counts.staged_bytes - before.staged_bytes;
   upload.time += last_upload_ - start;
-  upload.cpu_time += ThreadTime() + link_.helpers_time() - cpu_before;
+  upload.cpu_time += CpuTime() + link_.helpers_time() - cpu_before;
   if (visit_ != nullptr) stay_.upload_wait = last_upload_ - visit_->joined;
   return sent.ok() ? backed : sent;
 }
@@ -57,8 +57,9 @@ Status Residence::Join(Visit& visit) {
   heap_.Invalidate(visit.writes);  // even if turned away, as the copy outlives the cycle
   if (!refusal_.ok()) return refusal_;
   const Job& job = visit.job;
-  GCO_RETURN_IF_ERROR(heap_.RequireSlots(job.model, job.frontier));
-  const Status started = work_.Start(job, heap_.model());
+  const bool marks = visit.query == nullptr;
+  if (marks) GCO_RETURN_IF_ERROR(heap_.RequireSlots(job.model, job.frontier));
+  const Status started = marks ? work_.Start(job, heap_.model()) : Status();
   if (started.ok()) heap_.marks().Send(job.model, visit.unsent_marks);
   const Status sent = FinishTransfers();
   stay_.upload_wait = Clock::now() - visit.joined;
@@ -105,6 +106,13 @@ Status Residence::TakeReport(const JobState& report, Clock::duration time) {
   return status;
 }
 
+Status Residence::Search() {
+  const Status searched = search_.Find(visit_->job, heap_.model(), *visit_->query, *visit_->slots);
+  const Status sent = FinishTransfers();
+  if (searched.ok() && sent.ok()) Leave({});
+  return sent.ok() ? searched : sent;
+}
+
 void Residence::Leave(const Status& status) {
   stay_.status = status;
   leaving_ = std::exchange(visit_, nullptr);
@@ -132,6 +140,7 @@ void Residence::Evict() {
   heap_.Evict();
   work_.Evict();
   census_.Evict();
+  search_.Evict();
 }
 
 }  // namespace gcoffload::cuda

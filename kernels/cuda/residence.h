@@ -8,6 +8,7 @@
 
 #include "kernels/cuda/device_census.h"
 #include "kernels/cuda/device_job.h"
+#include "kernels/cuda/device_search.h"
 #include "kernels/cuda/heap_copy.h"
 
 namespace gcoffload::cuda {
@@ -38,6 +39,9 @@ struct Visit {
   Writes writes;
   const SheetSet& unsent_marks;
   Haul& haul;
+  // If given, the stay searches for slots and marks nothing.
+  const SlotQuery* query = nullptr;
+  PageVector<VmAddress>* slots = nullptr;
   Clock::time_point joined = Clock::now();
   std::promise<Stay> ended;
 };
@@ -48,7 +52,8 @@ class Residence {
       : link_(link),
         heap_(pool, link, tuning),
         work_(pool, link, tuning),
-        census_(pool, link, tuning) {}
+        census_(pool, link, tuning),
+        search_(pool, link, tuning) {}
 
   Status BeginCycle(const Model& model, const Writes& writes);
   // Returns what has been uploaded since the last stay.
@@ -67,6 +72,8 @@ class Residence {
   const DeviceJob& work() const { return work_; }
   // After each chain. If the job has no more to do here, it leaves with its results.
   Status TakeReport(const JobState& report, Clock::duration time);
+  // In place of chains, for a visit that has a query.
+  Status Search();
   void Leave(const Status& status);
   // A stay that has ended, until SeeOff wakes its tenant's thread.
   const Stay* ended_stay() const { return leaving_ != nullptr ? &stay_ : nullptr; }
@@ -88,6 +95,7 @@ class Residence {
   HeapCopy heap_;
   DeviceJob work_;
   DeviceCensus census_;
+  DeviceSearch search_;
   bool in_cycle_ = false;
   Deadline unpin_at_ = Deadline::max();
   Status refusal_;

@@ -114,6 +114,7 @@ CudaStatus Scheduler::status() const {
 
 void Scheduler::PublishStatus() {
   status_.launches = chain_.launches();
+  status_.pins = pool_.heap_pins;
   status_.used_bytes = pool_.used;
   status_.staging_reason = pool_.heap_pinning.message();
   status_.tenants = static_cast<uint32_t>(residences_.size());
@@ -197,7 +198,7 @@ std::vector<Residence*> Scheduler::PickBatch(Deadline& wait_until) {
     if (const Status status = visit->job.control.Check(now); !status.ok()) {
       residence->Leave(status);
       SeeOff(*residence);
-    } else if (!residence->uploading()) {
+    } else if (!residence->uploading() && visit->query == nullptr) {
       ready.push_back(residence.get());
       const bool running = residence->work().state().rounds != 0;
       start_by = std::min(start_by, running ? now : visit->joined + options_.batch_delay);
@@ -232,6 +233,12 @@ void Scheduler::UploadSlice(Residence& residence) {
 
 Deadline Scheduler::TakeTurn() {
   if (error_.happened()) Fail(error_.status());
+  for (const auto& residence : residences_) {
+    const Visit* const visit = residence->visit();
+    if (visit == nullptr || visit->query == nullptr || residence->uploading()) continue;
+    Conclude(*residence, residence->Search());
+    ShowProgress();
+  }
   Deadline next = Deadline::max();
   if (const std::vector<Residence*> batch = PickBatch(next); !batch.empty()) {
     if (const Status status = RunChain(batch); !status.ok()) Fail(status);

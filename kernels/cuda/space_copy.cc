@@ -28,12 +28,13 @@ void SpaceCopy::PlanChunk(const HeapView& heap, const SpaceView& space, uint64_t
                           const format::Chunk& now) {
   std::unique_ptr<Chunk>& chunk = chunks_[number];
   const Bounds bytes = BytesOfChunk(space, number);
-  if (chunk != nullptr && (now.committed == 0 || now.generation != chunk->generation)) {
+  if (chunk != nullptr && (now.committed != chunk->described.committed ||
+                           now.generation != chunk->described.generation)) {
     ForEachGroup(bytes, [&](uint64_t group, uint64_t units) { Drop(group, units); });
     chunk = nullptr;
   }
   if (now.committed == 0) return;
-  if (chunk == nullptr) chunk = std::make_unique<Chunk>(Chunk{now.generation});
+  if (chunk == nullptr) chunk = std::make_unique<Chunk>(Chunk{now});
   bytes_.Want(bytes);
 
   chunk->needed = {};

@@ -40,7 +40,7 @@ class SpaceCopy {
 
  private:
   struct Chunk {
-    uint32_t generation = 0;
+    format::Chunk described{};
     UnitSet current{};
     UnitSet needed{};
   };

@@ -9,12 +9,6 @@
 
 namespace gcoffload::cuda {
 
-Clock::duration ThreadTime() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
-
 Stagers::Stagers(uint32_t threads) {
   for (uint32_t share = 1; share < threads; ++share) {
     helpers_.emplace_back([this, share] { Help(share); });
@@ -47,9 +41,9 @@ void Stagers::Help(uint32_t share) {
     begun_.wait(lock, [&] { return stopping_ || (undone_ & own) != 0; });
     if (stopping_) return;
     lock.unlock();
-    const Clock::duration before = ThreadTime();
+    const Clock::duration before = CpuTime();
     (*task_)(share);
-    const Clock::duration spent = ThreadTime() - before;
+    const Clock::duration spent = CpuTime() - before;
     lock.lock();
     spent_ += spent;
     undone_ &= ~own;

@@ -11,9 +11,6 @@
 
 namespace gcoffload::cuda {
 
-// The CPU time that the calling thread has used.
-Clock::duration ThreadTime();
-
 // For one thread at a time, which counts as one of them. The others sleep between runs.
 class Stagers {
  public:

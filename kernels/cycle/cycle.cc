@@ -60,15 +60,20 @@ Status Cycle::AddRoots(std::span<const format::Root> roots, const JobControl& co
   return {};
 }
 
-Status Cycle::Closure(uint32_t strong, bool list_pending, PhaseTimings& timings,
-                      const JobControl& control) {
-  ++stats_.closures;
-  GCO_RETURN_IF_ERROR(ledger_.Open(model_.view(), strong, frontier_.roots));
+Job Cycle::NewJob(uint32_t strong, PhaseTimings& timings, const JobControl& control) {
   Job job{model_, ledger_, frontier_, changes_, timings, stats_, control, strong};
   job.most_workers = most_workers_;
   job.in_background = in_background_;
   job.due = due_;
   job.forecast = forecast_;
+  return job;
+}
+
+Status Cycle::Closure(uint32_t strong, bool list_pending, PhaseTimings& timings,
+                      const JobControl& control) {
+  ++stats_.closures;
+  GCO_RETURN_IF_ERROR(ledger_.Open(model_.view(), strong, frontier_.roots));
+  Job job = NewJob(strong, timings, control);
   GCO_RETURN_IF_ERROR(rescanner_.AddWork(job));
   const Status status = tracer_.Trace(job);
   if (job.fault.kind != FaultKind::kNone) return ExplainFault(model_.view(), job.fault, control);
@@ -90,7 +95,30 @@ Status Cycle::Closure(uint32_t strong, bool list_pending, PhaseTimings& timings,
   return ledger_.Close(model_.view(), list_pending);
 }
 
+Status CheckQuery(const SlotQuery& query, size_t encodings) {
+  if (query.encoding >= encodings) {
+    return {Code::kInvalidArgument, "there is no encoding %u", query.encoding};
+  }
+  if (query.region_shift > 48 || query.regions > format::kMaxTargetRegions) {
+    return {Code::kInvalidArgument, "there may be up to 2^24 regions, of up to 2^48 bytes"};
+  }
+  return {};
+}
+
+Status Cycle::FindSlots(SlotQuery query, PhaseTimings& timings, const JobControl& control) {
+  GCO_RETURN_IF_ERROR(CheckQuery(query, model_.view().encoding_count));
+  if (!targets_.Assign({query.targets, query.regions}) || !targets_.Push(0)) {
+    return OutOfMemory("the target regions");
+  }
+  query.targets = targets_.data();
+  slots_.Clear();
+  Job job = NewJob(0, timings, control);
+  return tracer_.FindSlots(job, query, slots_);
+}
+
 void Cycle::Release() {
+  targets_.Trim();
+  slots_.Trim();
   tracer_.Release();
   ledger_.Reset(max_items_);
   frontier_.roots.Recycle(std::exchange(most_roots_, 0));

@@ -7,6 +7,8 @@
 
 namespace gcoffload {
 
+Status CheckQuery(const SlotQuery& query, size_t encodings);
+
 class Cycle {
  public:
   explicit Cycle(Tracer& tracer, uint64_t max_items = UINT64_MAX)
@@ -45,6 +47,10 @@ class Cycle {
   Status PostClosure(uint32_t strengths) { return ledger_.ListDead(model_.view(), strengths); }
   std::span<const format::Item> list() const { return ledger_.list(); }
 
+  // The query's targets are copied, so they may lie in a tenant's memory.
+  Status FindSlots(SlotQuery query, PhaseTimings& timings, const JobControl& control = {});
+  std::span<const VmAddress> slots() const { return slots_; }
+
   void Release();
 
   // For the caller to add its presets to.
@@ -56,6 +62,8 @@ class Cycle {
   const CycleStats& stats() const { return stats_; }
 
  private:
+  Job NewJob(uint32_t strong, PhaseTimings& timings, const JobControl& control);
+
   Tracer& tracer_;
   const uint64_t max_items_;
   Model model_;
@@ -68,6 +76,8 @@ class Cycle {
   Deadline due_ = Deadline::max();
   Forecast* forecast_ = nullptr;
   PageVector<format::ChunkSheets> changed_;
+  PageVector<uint8_t> targets_;
+  PageVector<VmAddress> slots_;
   size_t most_roots_ = 0;
   CycleStats stats_;
 };

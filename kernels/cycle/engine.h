@@ -10,6 +10,7 @@
 #include "kernels/cycle/slow_objects.h"
 #include "kernels/cycle/timings.h"
 #include "kernels/model/model.h"
+#include "kernels/model/slot_search.h"
 
 namespace gcoffload {
 
@@ -66,6 +67,10 @@ class Tracer {
   // Blocks until the frontier is empty and the ledger has no further round, or until an error. On
   // success the model's marks and the job's `changes` are up to date.
   virtual Status Trace(Job& job) = 0;
+
+  // Fills the empty `found` from the marked objects, in any order. It changes nothing of the job
+  // but its timings and statistics.
+  virtual Status FindSlots(Job& job, const SlotQuery& query, PageVector<VmAddress>& found) = 0;
 
   // Between two closures the model is compiled again, with the same spaces. As after Release, the
   // tracer reads nothing in between. The marks stay, and all lie in the sheets of `marked`.

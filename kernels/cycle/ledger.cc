@@ -36,7 +36,7 @@ void Ledger::Reset(uint64_t max_items) {
 
 Status Ledger::OverLimit() const {
   return Status(Code::kResourceExhausted,
-                "weak and deferred items are over the max-items limit of %" PRIu64, max_items_)
+                "the items to list are over the max-items limit of %" PRIu64, max_items_)
       .For(Refusal::kMaxItems);
 }
 

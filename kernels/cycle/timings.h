@@ -13,24 +13,29 @@
 namespace gcoffload {
 
 // Identifier, depth, name, title. A phase's parent is the nearest line above it that is shallower.
-#define GCO_FOR_EACH_PHASE(PHASE)                        \
-  PHASE(kPrepare, 0, "prepare", "Prepare")               \
-  PHASE(kCheckTables, 1, "check_tables", "Check Tables") \
-  PHASE(kClearMarks, 1, "clear_marks", "Clear Marks")    \
-  PHASE(kScanRoots, 0, "scan_roots", "Scan Roots")       \
-  PHASE(kTakeWrites, 0, "take_writes", "Take Writes")    \
-  PHASE(kPreClosure, 0, "pre_closure", "Pre Closure")    \
-  PHASE(kClosure, 0, "closure", "Closure")               \
-  PHASE(kRedescribe, 1, "redescribe", "Redescribe")      \
-  PHASE(kRescan, 1, "rescan", "Find Written Objects")    \
-  PHASE(kQueueWait, 1, "queue_wait", "Queue Wait")       \
-  PHASE(kUpload, 1, "upload", "Upload")                  \
-  PHASE(kMark, 1, "mark", "Mark")                        \
-  PHASE(kCpuTail, 1, "cpu_tail", "CPU Tail")             \
-  PHASE(kDownload, 1, "download", "Download")            \
-  PHASE(kPublish, 1, "publish", "Publish Marks")         \
-  PHASE(kCommit, 1, "commit", "Commit Marks")            \
-  PHASE(kPostClosure, 0, "post_closure", "Post Closure") \
+#define GCO_FOR_EACH_PHASE(PHASE)                           \
+  PHASE(kDescribe, 0, "describe", "Describe Heap")          \
+  PHASE(kPrepare, 0, "prepare", "Prepare")                  \
+  PHASE(kCheckTables, 1, "check_tables", "Check Tables")    \
+  PHASE(kClearMarks, 1, "clear_marks", "Clear Marks")       \
+  PHASE(kScanRoots, 0, "scan_roots", "Scan Roots")          \
+  PHASE(kTakeWrites, 0, "take_writes", "Take Writes")       \
+  PHASE(kPreClosure, 0, "pre_closure", "Pre Closure")       \
+  PHASE(kClosure, 0, "closure", "Closure")                  \
+  PHASE(kRedescribe, 1, "redescribe", "Redescribe")         \
+  PHASE(kRescan, 1, "rescan", "Find Written Objects")       \
+  PHASE(kQueueWait, 1, "queue_wait", "Queue Wait")          \
+  PHASE(kUpload, 1, "upload", "Upload")                     \
+  PHASE(kMark, 1, "mark", "Mark")                           \
+  PHASE(kCpuTail, 1, "cpu_tail", "CPU Tail")                \
+  PHASE(kDownload, 1, "download", "Download")               \
+  PHASE(kPublish, 1, "publish", "Publish Marks")            \
+  PHASE(kCommit, 1, "commit", "Commit Marks")               \
+  PHASE(kPostClosure, 0, "post_closure", "Post Closure")    \
+  PHASE(kImport, 0, "import", "Import Marks")               \
+  PHASE(kScanDeferred, 0, "scan_deferred", "Scan Deferred") \
+  PHASE(kFindSlots, 0, "find_slots", "Find Slots")          \
+  PHASE(kUpdateSlots, 0, "update_slots", "Update Slots")    \
   PHASE(kRelease, 0, "release", "Release")
 
 enum class Phase : uint8_t {
@@ -51,6 +56,10 @@ inline constexpr PhaseInfo kPhases[] = {
     GCO_FOR_EACH_PHASE(GCO_PHASE_INFO)
 #undef GCO_PHASE_INFO
 };
+
+// Those that run in the VM alone, in the order of gco_vm_phase.
+inline constexpr std::array kVmPhases{Phase::kDescribe, Phase::kScanRoots, Phase::kImport,
+                                      Phase::kScanDeferred, Phase::kUpdateSlots};
 
 constexpr const PhaseInfo& InfoOf(Phase phase) { return kPhases[static_cast<size_t>(phase)]; }
 std::optional<Phase> PhaseNamed(std::string_view name);

@@ -15,6 +15,8 @@ using reference::Decode;
 using reference::Fault;
 using reference::Location;
 
+using SlotVisitor = std::function<void(VmAddress, const format::Encoding&)>;
+
 bool Has(uint64_t mask, uint64_t bit) { return (mask >> bit & 1) != 0; }
 bool IsConservative(uint32_t flags) { return (flags & format::kConservative) != 0; }
 
@@ -59,6 +61,17 @@ class ReferenceMarker::Tracer {
     std::erase_if(cycle_.pending_, [&](const Item& item) { return heap_.IsMarked(item.target); });
     for (const auto& [key, item] : waiting_) cycle_.pending_.push_back(item);
     return {};
+  }
+
+  // Calls visit(slot, encoding) in place of following any slot. False if the object is unreadable.
+  bool VisitSlots(VmAddress object, SlotVisitor visit) {
+    visit_ = std::move(visit);
+    try {
+      Scan(object);
+      return true;
+    } catch (const Fault&) {
+      return false;
+    }
   }
 
  private:
@@ -158,7 +171,7 @@ class ReferenceMarker::Tracer {
     const format::Row* row = heap_.RowOf(key);
     if (row == nullptr) throw Fault{"no row has its key", key};
     if (row->kind == format::RowKind::kDeferred) DeferObject();
-    if (row->keep_alive != VmAddress::kNull) Follow(row->keep_alive, false);
+    if (row->keep_alive != VmAddress::kNull && !visit_) Follow(row->keep_alive, false);
     for (uint32_t i = 0; i < row->run_count; ++i) ScanRun(heap_.image().runs[row->first_run + i]);
   }
 
@@ -188,6 +201,7 @@ class ReferenceMarker::Tracer {
   }
 
   void ScanSlot(VmAddress slot, const format::Encoding& encoding, uint16_t strength) {
+    if (visit_) return visit_(slot, encoding);
     const uint64_t raw = ReadSlot(slot, encoding);
     const std::optional<VmAddress> address = Decode(encoding, raw);
     if (!address) return;
@@ -210,6 +224,10 @@ class ReferenceMarker::Tracer {
     const format::Encoding& encoding = Encoding(run.encoding);
     const bool conservative = IsConservative(encoding.flags);
     const VmAddress value_slot = key_slot + run.value_offset;
+    if (visit_) {
+      visit_(key_slot, encoding);
+      return visit_(value_slot, encoding);
+    }
     const std::optional<VmAddress> value = Decode(encoding, ReadSlot(value_slot, encoding));
     const std::optional<VmAddress> key = Decode(encoding, ReadSlot(key_slot, encoding));
     if (key) {
@@ -270,6 +288,7 @@ class ReferenceMarker::Tracer {
   const uint32_t strong_;
   std::vector<Item>& deferred_;
   const std::span<const uint64_t* const> engine_marks_;
+  SlotVisitor visit_;
   std::vector<VmAddress> stack_;                      // marked and not yet scanned
   std::unordered_multimap<VmAddress, Item> waiting_;  // ephemerons, by their unmarked key
   // What is being looked at, for messages. Both are null at a root that is a reference.
@@ -312,6 +331,35 @@ Status ReferenceMarker::Verify(std::span<const format::Root> roots, uint32_t str
     }
   }
   return {};
+}
+
+std::vector<VmAddress> ReferenceMarker::FindSlots(uint32_t encoding,
+                                                  const std::function<bool(VmAddress)>& wanted) {
+  std::vector<VmAddress> found;
+  const auto search = [&](VmAddress object) {
+    const auto visit = [&](VmAddress slot, const format::Encoding& its) {
+      if (&its != &heap_.image().encodings[encoding]) return;
+      const std::optional<VmAddress> target = Decode(its, heap_.Read(object, slot, its.width));
+      if (target && wanted(*target)) found.push_back(slot);
+    };
+    std::vector<Item> deferred;
+    if (!Tracer(*this, 0, deferred).VisitSlots(object, visit) || !deferred.empty()) {
+      found.push_back(object + format::kWholeObject);
+    }
+  };
+  for (const SpaceImage& image : heap_.image().spaces) {
+    const format::Space& space = image.space;
+    const uint64_t words_in_chunk = format::MarkWordsInChunk(space);
+    const uint64_t words = std::min(image.chunks.size() * words_in_chunk,
+                                    DivideRoundingUp(space.size >> space.granule_shift, 64));
+    for (uint64_t word = 0; word < words; ++word) {
+      if (image.chunks[word / words_in_chunk].committed == 0) continue;
+      for (uint64_t bits = image.marks[word]; bits != 0; bits &= bits - 1) {
+        search(space.base + ((word * 64 + std::countr_zero(bits)) << space.granule_shift));
+      }
+    }
+  }
+  return found;
 }
 
 std::vector<Item> ReferenceMarker::PostClosure(uint32_t strengths) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <set>
 #include <span>
 #include <utility>
@@ -35,6 +36,10 @@ class ReferenceMarker {
                         std::span<const uint64_t* const> marks);
 
   std::vector<format::Item> PostClosure(uint32_t strengths);
+
+  // The marked objects' slots of one encoding whose targets are `wanted`, and with
+  // format::kWholeObject, the objects that only the VM can scan.
+  std::vector<VmAddress> FindSlots(uint32_t encoding, const std::function<bool(VmAddress)>& wanted);
 
   uint64_t marked_objects() const { return marked_objects_; }
 

@@ -52,14 +52,21 @@ class RoutedEngine::RoutedTracer final : public Tracer {
   }
 
   Status Trace(Job& job) override {
-    if (std::exchange(awaits_route_, false)) {
-      const std::chrono::duration<double, std::nano> left = job.due - Clock::now();
-      Choose(job.model, {upload_bytes_, job.in_background, left.count()});
-    }
+    RouteIfAwaited(job);
     const Status status = Alternate(job);
-    std::snprintf(job.stats.engine_reason, sizeof job.stats.engine_reason, "%s%s",
-                  may_use_gpu() && !job.stats.used_gpu ? "too narrow for the GPU; " : "",
-                  route_.reason.c_str());
+    Explain(job);
+    return status;
+  }
+
+  // It goes where a mark of this heap would, as that is where the heap is.
+  Status FindSlots(Job& job, const SlotQuery& query, PageVector<VmAddress>& found) override {
+    RouteIfAwaited(job);
+    Status status = may_use_gpu() ? Note(gpu_->FindSlots(job, query, found)) : Status();
+    if (status.ok() && !may_use_gpu()) {
+      found.Clear();
+      status = cpu_->FindSlots(job, query, found);
+    }
+    Explain(job);
     return status;
   }
 
@@ -82,6 +89,18 @@ class RoutedEngine::RoutedTracer final : public Tracer {
 
  private:
   bool may_use_gpu() const { return route_.engines != Route::kCpu; }
+
+  void RouteIfAwaited(const Job& job) {
+    if (!std::exchange(awaits_route_, false)) return;
+    const std::chrono::duration<double, std::nano> left = job.due - Clock::now();
+    Choose(job.model, {upload_bytes_, job.in_background, left.count()});
+  }
+
+  void Explain(Job& job) const {
+    std::snprintf(job.stats.engine_reason, sizeof job.stats.engine_reason, "%s%s",
+                  may_use_gpu() && !job.stats.used_gpu ? "too narrow for the GPU; " : "",
+                  route_.reason.c_str());
+  }
 
   void Choose(const Model& model, const Demand& demand) {
     route_ = engine_.router_->Choose(habits_, demand);
@@ -129,11 +148,15 @@ class RoutedEngine::RoutedTracer final : public Tracer {
   Status TraceOnGpu(Job& job) {
     const uint64_t before = job.stats.marked_objects;
     const cuda::Stay stay = gpu_->Mark(job);
+    cost_.gpu_objects += static_cast<double>(job.stats.marked_objects - before);
+    cost_.gpu_ns += NanosecondsOf(stay.mark_time + stay.download_time);
+    return Note(stay);
+  }
+
+  Status Note(const cuda::Stay& stay) {
     if (!stay.refusal.ok()) {
       route_ = {Route::kCpu, std::string("left the GPU: ") + stay.refusal.message()};
     }
-    cost_.gpu_objects += static_cast<double>(job.stats.marked_objects - before);
-    cost_.gpu_ns += NanosecondsOf(stay.mark_time + stay.download_time);
     Count(stay.upload);
     return stay.status;
   }

@@ -92,6 +92,33 @@ TEST_P(Protocol, ACallOutOfOrderChangesNothing) {
   EXPECT_TRUE(tenant.Release().ok());
 }
 
+TEST_P(Protocol, ASearchForSlotsIsCheckedAndBounded) {
+  Start({"--max-items", "100"});
+  WireTenant tenant(dir(), kNodes);
+  const auto search = [&](const std::function<void(v1::FindSlotsRequest&)>& change) {
+    v1::FindSlotsRequest request;
+    request.mutable_targets()->set_count(1);  // the first byte of the description's magic
+    request.set_start(Raw(WireTenant::kBase));
+    request.set_region_shift(40);
+    change(request);
+    EXPECT_THAT(tenant.FindSlots(request), Fails(grpc::FAILED_PRECONDITION, "out of order"));
+    EXPECT_TRUE(tenant.Prepare().ok() && tenant.PreClosure().ok() && tenant.Closure().ok());
+    grpc::Status status = tenant.FindSlots(request);
+    EXPECT_TRUE(tenant.Release().ok());
+    return status;
+  };
+  EXPECT_EQ(search([](auto& request) { request.set_region_shift(8); }).error_message(), "");
+  EXPECT_EQ(tenant.report.phases(2).name(), "closure");
+  EXPECT_EQ(tenant.report.phases(3).name(), "find_slots");
+  EXPECT_THAT(search([](auto&) {}), Fails(grpc::RESOURCE_EXHAUSTED, "max-items"));
+  EXPECT_THAT(search([](auto& request) { request.set_encoding(1); }),
+              Fails(grpc::INVALID_ARGUMENT, "no encoding 1"));
+  EXPECT_THAT(search([](auto& request) { request.set_region_shift(64); }),
+              Fails(grpc::INVALID_ARGUMENT, "2^48"));
+  EXPECT_THAT(search([](auto& request) { request.mutable_targets()->set_count(1UL << 40); }),
+              Fails(grpc::INVALID_ARGUMENT, "targets"));
+}
+
 TEST_P(Protocol, WrongTokensAndVersionsAreRefused) {
   Start();
   WireTenant tenant(dir(), 10);

@@ -44,7 +44,7 @@ void DamageOnce(FuzzedDataProvider& input, RandomHeap& random) {
   const VmAddress object = Pick(input, random.objects).address;
   const TestHeap::Space& home = heap.spaces[heap.SpaceIndexOf(object)];
   const size_t object_bytes =
-      home.chunks[(object - home.space.base) >> format::kChunkShift].committed;
+      home.chunks[(object - home.space.base) >> format::kChunkShift].committed != 0 ? 1 : 0;
   const std::span<std::byte> parts[] = {
       BytesOf(heap.encodings),
       BytesOf(heap.rows),

@@ -63,7 +63,7 @@ std::vector<Subject> Subjects() {
       OnCpu("Cpu8", 8),
       OnCpu("CpuScalar", 2, Loop::kScalar),
       OnDevice("EmulatedCuda", 12, {}),
-      OnDevice("EmulatedGeneralKernel", 6, {.tuning = "fast_kernel=0"}),
+      OnDevice("EmulatedGeneralKernel", 6, {.tuning = "fast_kernel=0,items_in_fetch=4096"}),
       OnDevice("Auto", 12, {.tuning = kHandOverAtOnce, .hands_over = true})};
   if (BestLoop() > Loop::kAvx2) subjects.push_back(OnCpu("CpuAvx2", 2, Loop::kAvx2));
   if (std::getenv("GCOFFLOAD_TEST_GPU") != nullptr) {

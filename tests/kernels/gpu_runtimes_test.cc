@@ -110,6 +110,16 @@ TEST_F(TrackedGpuRuntime, WithATwentiethOfTheOldHeapWrittenATenthAtMostGoesUpAga
   }
 }
 
+// Under Shenandoah new objects go to the regions that the last cycle has emptied.
+TEST_F(TrackedGpuRuntime, RegionsThatAreReusedStayPinned) {
+  Start(Java({"-XX:+UseShenandoahGC", "-Xms512m"}, "16"));
+  WarmUp();
+  const int before = Device()["pins"];
+  for (int turn = 0; turn < 4; ++turn) CollectOnGpu();
+  EXPECT_GE(before, 8);
+  EXPECT_LE(Device()["pins"].get<int>() - before, 2);
+}
+
 TEST_F(TrackedGpuRuntime, AJvmWhoseCyclesStayOnTheCpuIsNotTracked) {
   Start(Java(kG1Concurrent, "64"), {"--engine", "auto", "--gpu-tuning", "guess_fixed_us=1000000"});
   for (int turn = 0; turn < 3; ++turn) runtime_->Collect();

@@ -272,6 +272,12 @@ Status EmulatedDevice::LaunchCensus(const cuda::CensusPass& pass) {
   });
 }
 
+Status EmulatedDevice::LaunchSearch(const cuda::SlotPass& pass) {
+  return Enqueue(Stream::kTransfer, nullptr, 0, [=, this] {
+    return RunKernel({pass.blocks, cuda::kBlockThreads}, [&](std::byte*) { SlotKernel(pass); });
+  });
+}
+
 Status EmulatedDevice::LaunchSteering(const cuda::Steering& steering) {
   return Enqueue(Stream::kCompute, nullptr, 0, [this, argument = steering]() mutable -> Status {
     if (argument.round == 0) {

@@ -53,6 +53,7 @@ class EmulatedDevice final : public cuda::Device {
   void Poison(void* memory, uint64_t size) override;
   Status LaunchMoves(const cuda::Moves& moves) override;
   Status LaunchCensus(const cuda::CensusPass& pass) override;
+  Status LaunchSearch(const cuda::SlotPass& pass) override;
   Status LaunchSteering(const cuda::Steering& steering) override;
   Status LaunchMarking(cuda::MarkKernel kernel, uint32_t blocks,
                        const cuda::Schedule* schedule) override;

@@ -5,6 +5,7 @@
 #include "kernels/cuda/fast_kernel.cuh"
 #include "kernels/cuda/general_kernel.cuh"
 #include "kernels/cuda/move_kernel.cuh"
+#include "kernels/cuda/slot_kernel.cuh"
 #include "kernels/cuda/steer_kernel.cuh"
 
 // Each is flattened, or the linker could pick copies of the model's functions that have no hooks.
@@ -30,6 +31,7 @@ size_t SteeringSharedBytes() { return sizeof(cuda::SteeringMemory); }
   cuda::SteerBlock(steering, *reinterpret_cast<cuda::SteeringMemory*>(shared));
 }
 [[gnu::flatten]] void CensusKernel(cuda::CensusPass pass) { cuda::CensusBlock(pass); }
+[[gnu::flatten]] void SlotKernel(cuda::SlotPass pass) { cuda::SlotBlock(pass); }
 [[gnu::flatten]] void MoveKernel(cuda::Moves moves) { cuda::MoveBlock(moves); }
 
 }  // namespace gcoffload::simt

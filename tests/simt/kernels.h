@@ -10,6 +10,7 @@ void MarkingKernel(cuda::MarkKernel kernel, const cuda::Schedule* schedule, std:
 size_t SteeringSharedBytes();
 void SteerKernel(cuda::Steering steering, std::byte* shared);
 void CensusKernel(cuda::CensusPass pass);
+void SlotKernel(cuda::SlotPass pass);
 void MoveKernel(cuda::Moves moves);
 
 // Each thread of a block writes its number to shared memory and copies its neighbour's to `out`.

@@ -6,7 +6,7 @@ gcoffload_library(test_heaps
           bounded_heap.cc
   LINK gcoffload_reference)
 
-gcoffload_library(test_engines SOURCES engine_collector.cc vm_layouts.cc shaped_heaps.cc
+gcoffload_library(test_engines SOURCES engine_collector.cc vm_layouts.cc shaped_heaps.cc slot_searches.cc
                   LINK test_heaps gcoffload_cpu)
 gcoffload_library(test_client SOURCES client_collector.cc LINK test_engines test_process gcoffload)
 gcoffload_library(test_small_vm SOURCES small_vm.cc LINK gcoffload_shm gcoffload)

@@ -125,7 +125,7 @@ Status ClientCollector::Prepare(const Step& step) {
   return StatusOf(gco_prepare(heap().get(), step.keep_marks ? GCO_CYCLE_KEEP_MARKS : 0));
 }
 
-Status ClientCollector::Closure(const Step& step, std::vector<format::Item>& deferred) {
+Status ClientCollector::GiveInput(const Step& step) {
   MakeWrites(step, true);
   for (const VmAddress object : step.preset_marks) {
     const size_t index = source_->SpaceIndexOf(object);
@@ -147,6 +147,28 @@ Status ClientCollector::Closure(const Step& step, std::vector<format::Item>& def
     before_phase();
     GCO_RETURN_IF_ERROR(StatusOf(gco_pre_closure(heap().get())));
   }
+  return {};
+}
+
+Status ClientCollector::FindSlots(const Step& step, std::vector<VmAddress>& found) {
+  GCO_RETURN_IF_ERROR(GiveInput(step));
+  const auto& [base, targets, shift, encoding] = step.search;
+  const gco_slot_query query{sizeof query,   encoding,       PointerTo(base),
+                             targets.data(), targets.size(), shift};
+  gco_slots listed{};
+  before_phase();
+  GCO_RETURN_IF_ERROR(StatusOf(gco_find_slots(heap().get(), &query, &listed)));
+  for (void* const slot : std::span(listed.slots, listed.slot_count)) {
+    found.push_back(std::bit_cast<VmAddress>(slot));
+  }
+  for (void* const object : std::span(listed.objects, listed.object_count)) {
+    found.push_back(std::bit_cast<VmAddress>(object) + format::kWholeObject);
+  }
+  return {};
+}
+
+Status ClientCollector::Closure(const Step& step, std::vector<format::Item>& deferred) {
+  GCO_RETURN_IF_ERROR(GiveInput(step));
   gco_list list{};
   before_phase();
   GCO_RETURN_IF_ERROR(StatusOf(gco_closure(heap().get(), step.strengths, &list)));

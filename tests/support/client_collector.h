@@ -19,6 +19,7 @@ class ClientCollector final : public Collector {
   Status Prepare(const Step& step) override;
   Status Closure(const Step& step, std::vector<format::Item>& deferred) override;
   Status PostClosure(uint32_t strengths, std::vector<format::Item>& dead) override;
+  Status FindSlots(const Step& step, std::vector<VmAddress>& found) override;
   std::vector<const uint64_t*> Marks() override;
   Status Release(uint64_t& marked_objects) override;
   void Unload() override;
@@ -39,6 +40,7 @@ class ClientCollector final : public Collector {
  private:
   void LoadSpace(const TestHeap::Space& source);
   void LoadTypes();
+  Status GiveInput(const Step& step);
   Status AddCensus(std::vector<format::Item>& items);
   void MakeWrites(const Step& step, bool in_cycle);
 

@@ -47,6 +47,15 @@ class ReferenceCollector : public Collector {
     return {};
   }
 
+  Status FindSlots(const Step& step, std::vector<VmAddress>& found) override {
+    for (const VmAddress object : step.preset_marks) image_->Mark(object);
+    found = marker_->FindSlots(step.search.encoding, [&search = step.search](VmAddress target) {
+      const uint64_t region = (target - search.base) >> search.region_shift;
+      return region < search.targets.size() && search.targets[region] != 0;
+    });
+    return {};
+  }
+
   std::vector<const uint64_t*> Marks() override { return image_->marks(); }
 
   Status Release(uint64_t& marked_objects) override {
@@ -148,15 +157,19 @@ class Player {
         GCO_RETURN_IF_ERROR(BeginCycle(step));
       } else {
         MakeWrites(step);
-        GCO_RETURN_IF_ERROR(step.kind == Step::kClosure
-                                ? collector_.Closure(step, result.items)
-                                : collector_.PostClosure(step.strengths, result.items));
+        GCO_RETURN_IF_ERROR(Call(step, result));
         GCO_RETURN_IF_ERROR(Normalise(result.items));
         result.marked = MarkedAddresses(heap_, collector_.Marks());
       }
       trace_.steps.push_back(std::move(result));
     }
     return {};
+  }
+
+  Status Call(const Step& step, StepResult& result) {
+    if (step.kind == Step::kClosure) return collector_.Closure(step, result.items);
+    if (step.kind == Step::kFindSlots) return collector_.FindSlots(step, result.slots);
+    return collector_.PostClosure(step.strengths, result.items);
   }
 
   Status BeginCycle(const Step& step) {
@@ -211,7 +224,9 @@ std::string Difference(const StepResult& expected, const StepResult& actual) {
   return Surplus("marks lost", expected.marked, actual.marked, std::less()) +
          Surplus("marks too many", actual.marked, expected.marked, std::less()) +
          Surplus("items lost", expected.items, actual.items, Before) +
-         Surplus("items too many", actual.items, expected.items, Before);
+         Surplus("items too many", actual.items, expected.items, Before) +
+         Surplus("slots lost", expected.slots, actual.slots, std::less()) +
+         Surplus("slots too many", actual.slots, expected.slots, std::less());
 }
 
 std::string Difference(const Trace& expected, const Trace& actual) {

@@ -23,6 +23,8 @@ class Collector {
   virtual Status Prepare(const Step& step) = 0;
   virtual Status Closure(const Step& step, std::vector<format::Item>& deferred) = 0;
   virtual Status PostClosure(uint32_t strengths, std::vector<format::Item>& dead) = 0;
+  // Objects have format::kWholeObject.
+  virtual Status FindSlots(const Step& step, std::vector<VmAddress>& found) = 0;
   // A bitmap for each space.
   virtual std::vector<const uint64_t*> Marks() = 0;
   // Counts the objects that the cycle's closures marked. Fails if the wrong engine ran them.
@@ -35,6 +37,7 @@ std::unique_ptr<Collector> MakeReferenceCollector();
 struct StepResult {
   std::vector<VmAddress> marked;    // in order
   std::vector<format::Item> items;  // sorted; a near miss's `value` is checked, then zeroed
+  std::vector<VmAddress> slots;
 };
 
 struct Trace {

@@ -8,6 +8,7 @@
 #include "tests/support/bounded_heap.h"
 #include "tests/support/random_heap.h"
 #include "tests/support/shaped_heaps.h"
+#include "tests/support/slot_searches.h"
 #include "tests/support/vm_layouts.h"
 
 namespace gcoffload::test {
@@ -68,6 +69,33 @@ TEST_P(Conformance, RandomBoundedHeaps) {
     ASSERT_STREQ(trace.status.message(), "");
     EXPECT_GT(trace.steps.back().marked.size(), 100);
   }
+}
+
+TEST_P(Conformance, SlotsThatPointIntoRegions) {
+  size_t slots = 0;
+  for (uint64_t seed = 0; seed < GetParam().seeds && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    const std::array styles = {HeapStyle::kMixed, HeapStyle::kPlainTyped, HeapStyle::kPlainBlocks};
+    RandomHeap random = MakeRandomHeap(styles[seed % styles.size()], seed, 1500);
+    AddSlotSearches(random, seed);
+    const Trace trace = Compare(random.heap);
+    ASSERT_STREQ(trace.status.message(), "");
+    for (const StepResult& step : trace.steps) slots += step.slots.size();
+  }
+  EXPECT_GT(slots, 100 * GetParam().seeds);
+}
+
+// Each has more than one call or one launch can return.
+TEST_P(Conformance, SlotsOfLargeHeaps) {
+  const auto expect_slots = [&](TestHeap heap, size_t least) {
+    heap.script.push_back(RandomSearch(heap, 1));
+    heap.script.back().search.encoding = 0;
+    EXPECT_GT(Compare(heap).steps.back().slots.size(), least);
+  };
+  expect_slots(ArrayHeap(200'000), 80'000);
+  expect_slots(GraphHeap(100'000), 80'000);
+  expect_slots(EphemeronChainHeap(5000), 2000);
+  expect_slots(RandomBoundedHeap(1, 1500), 10);
 }
 
 TEST_P(Conformance, ManySpacesWithHoles) {

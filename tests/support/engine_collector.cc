@@ -75,7 +75,7 @@ std::vector<const uint64_t*> EngineCollector::Marks() {
   return marks;
 }
 
-Status EngineCollector::Closure(const Step& step, std::vector<format::Item>& deferred) {
+Status EngineCollector::TakeInput(const Step& step) {
   for (const VmAddress object : step.preset_marks) {
     const auto number = static_cast<uint32_t>(heap_->SpaceIndexOf(object));
     const SpaceImage& space = spaces_[number];
@@ -83,7 +83,20 @@ Status EngineCollector::Closure(const Step& step, std::vector<format::Item>& def
     cycle_->changes().AddObject(number, object - space.space.base);
   }
   NoteWrites(step);
-  GCO_RETURN_IF_ERROR(cycle_->AddRoots(step.roots));
+  return cycle_->AddRoots(step.roots);
+}
+
+Status EngineCollector::FindSlots(const Step& step, std::vector<VmAddress>& found) {
+  GCO_RETURN_IF_ERROR(TakeInput(step));
+  const auto& [base, targets, shift, encoding] = step.search;
+  GCO_RETURN_IF_ERROR(
+      cycle_->FindSlots({base, targets.data(), targets.size(), shift, encoding}, timings, control));
+  found.assign(cycle_->slots().begin(), cycle_->slots().end());
+  return {};
+}
+
+Status EngineCollector::Closure(const Step& step, std::vector<format::Item>& deferred) {
+  GCO_RETURN_IF_ERROR(TakeInput(step));
   GCO_RETURN_IF_ERROR(cycle_->Closure(step.strengths, false, timings, control));
   deferred.assign(cycle_->list().begin(), cycle_->list().end());
   return {};

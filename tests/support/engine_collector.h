@@ -15,6 +15,7 @@ class EngineCollector final : public Collector {
   Status Prepare(const Step& step) override;
   Status Closure(const Step& step, std::vector<format::Item>& deferred) override;
   Status PostClosure(uint32_t strengths, std::vector<format::Item>& dead) override;
+  Status FindSlots(const Step& step, std::vector<VmAddress>& found) override;
   std::vector<const uint64_t*> Marks() override;
   Status Release(uint64_t& marked_objects) override;
   void Unload() override;
@@ -34,6 +35,7 @@ class EngineCollector final : public Collector {
  private:
   HeapImage Image() const;
   void NoteWrites(const Step& step);
+  Status TakeInput(const Step& step);
 
   Engine& engine_;
   const TestHeap* heap_ = nullptr;

@@ -33,8 +33,16 @@ struct Write {
   uint32_t width;
 };
 
+// As gco_slot_query.
+struct Search {
+  VmAddress base;
+  std::vector<uint8_t> targets;
+  uint32_t region_shift;
+  uint32_t encoding;
+};
+
 struct Step {
-  enum Kind { kPrepare, kClosure, kPostClosure };
+  enum Kind { kPrepare, kClosure, kPostClosure, kFindSlots };
 
   Kind kind = kClosure;  // kPrepare ends the cycle before it. A script begins with an implied one.
   std::vector<format::Root> roots;
@@ -42,6 +50,7 @@ struct Step {
   std::vector<VmAddress> preset_marks;
   std::vector<Write> writes;  // made just before the step
   bool keep_marks = false;    // for kPrepare
+  Search search;
 };
 
 class TestHeap {

@@ -123,6 +123,10 @@ grpc::Status WireTenant::Closure(const v1::ClosureRequest& request) {
 }
 grpc::Status WireTenant::PostClosure() { return Send(&Stub::PostClosure, {}); }
 
+grpc::Status WireTenant::FindSlots(const v1::FindSlotsRequest& request) {
+  return Send(&v1::Collector::Stub::FindSlots, request);
+}
+
 grpc::Status WireTenant::Release() {
   v1::ReleaseResponse response;
   grpc::Status status = Send(&Stub::Release, {}, &response);

@@ -49,6 +49,7 @@ class WireTenant {
   grpc::Status PreClosure(uint64_t roots = 1);
   grpc::Status Closure(const v1::ClosureRequest& request = {});
   grpc::Status PostClosure();
+  grpc::Status FindSlots(const v1::FindSlotsRequest& request);
   grpc::Status Release();
   grpc::Status Account(const v1::AccountRequest& request);
   // The five of a cycle, up to the first that fails.

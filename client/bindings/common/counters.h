@@ -28,6 +28,8 @@ struct Counters {
   // The path can outlive `gcoffload exec`, and come to name another file.
   static constexpr uint64_t kMagic = 0x73746e756f436f47;
 
+  bool FoundFaults() const { return lost_marks + wrong_counts + missed_slots != 0; }
+
   uint64_t magic;
   uint64_t processes;           // in which a collector started
   uint64_t idle_processes;      // which loaded one that the agent never saw start
@@ -39,6 +41,9 @@ struct Counters {
   ConcurrentCounts concurrent;
   uint64_t lost_marks;
   uint64_t wrong_counts;  // regions whose live bytes the daemon miscounted
+  CycleCounts updates;    // of references, after objects have moved
+  uint64_t verified_updates;
+  uint64_t missed_slots;
   uint64_t mark_ns;
   uint64_t trial_ns;
   uint64_t pause_ns;

@@ -9,14 +9,16 @@ namespace {
 struct Tuning {
   // The daemon gets its first trial on a heap if the forecast is below this much of the own cost.
   double first_trial;
-  // Of the time spent, what may go into looking at the other marker.
+  // Of the time spent, what may go into looking at the daemon, and at the runtime's own marker.
   double share_for_looks;
+  double share_for_own_looks;
   uint32_t shortest_streak;  // between looks at the daemon
 };
 // Like pauses differ by a quarter: see the ranges in docs/runtimes.md.
-constexpr Tuning kForPauses{0.8, 0.05, 8};
-// The program runs on through a lost trial.
-constexpr Tuning kForCpu{1.5, 0.1, 2};
+constexpr Tuning kForPauses{0.8, 0.05, 0.05, 8};
+// The program runs on through a lost trial. But a slower cycle among fast ones sets the latency
+// tail.
+constexpr Tuning kForCpu{1.5, 0.1, 0.01, 2};
 
 constexpr uint32_t kShortestStreakOfOffloads = 10;
 // Heaps that differ by more say nothing of each other.
@@ -74,8 +76,11 @@ bool Policy::ExpectsToWin() const {
 
 bool Policy::CanPayFor(Seconds loss) const {
   const Tuning& tuning = goal_ == Goal::kShortPause ? kForPauses : kForCpu;
-  return streak_ >= (offloading_ ? kShortestStreakOfOffloads : tuning.shortest_streak) &&
-         loss <= tuning.share_for_looks * streak_cost_;
+  if (offloading_) {
+    return streak_ >= kShortestStreakOfOffloads &&
+           loss <= tuning.share_for_own_looks * streak_cost_;
+  }
+  return streak_ >= tuning.shortest_streak && loss <= tuning.share_for_looks * streak_cost_;
 }
 
 bool Policy::ShouldOffload() const {

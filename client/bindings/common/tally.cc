@@ -128,6 +128,24 @@ void Tally::CountConcurrent(uint32_t rounds, Clock::time_point last_pause, const
 
 void Tally::CountStop(StopCause cause) { Add(counters_->concurrent.stopped[cause]); }
 
+void Tally::CountUpdate(bool offloaded) {
+  Add(counters_->updates.collections);
+  if (offloaded) Add(counters_->updates.offloaded);
+}
+
+void Tally::CountUpdateComparison(uint64_t missed_slots, uintptr_t first_missed) {
+  Add(counters_->verified_updates);
+  if (missed_slots == 0 || std::atomic_ref(counters_->missed_slots).fetch_add(missed_slots) != 0) {
+    return;
+  }
+  Line line;
+  std::snprintf(line.data(), line.size(),
+                "HotSpot updated %" PRIu64
+                " slots that the daemon did not list, the first at %#" PRIxPTR,
+                missed_slots, first_missed);
+  Note(line.data());
+}
+
 void Tally::CountWrongBytes(uintptr_t region, uint64_t counted, uint64_t actual) {
   if (std::atomic_ref(counters_->wrong_counts).fetch_add(1) != 0) return;
   Line line;

@@ -42,6 +42,8 @@ class Tally {
   // The first lost mark is noted.
   void CountComparison(const char* collector, uint64_t lost_marks, uintptr_t first_lost);
 
+  void CountUpdate(bool offloaded);
+  void CountUpdateComparison(uint64_t missed_slots, uintptr_t first_missed);
   void CountWrongBytes(uintptr_t region, uint64_t counted, uint64_t actual);
 
   // What the daemon has not heard, a reason at a time. One thread at a time takes it.

@@ -1,11 +1,12 @@
 # One build serves every JDK, and needs none.
 add_library(gcoffload_hotspot MODULE
-  agent.cc class_rows.cc import.cc java_heap.cc marking.cc offload.cc reference_counts.cc snapshot.cc
-  steward.cc tenant.cc verification.cc
+  agent.cc class_rows.cc described_heap.cc gpu_tracking.cc import.cc java_heap.cc marking.cc
+  offload.cc reference_counts.cc snapshot.cc steward.cc verification.cc
   collectors/collector.cc
   collectors/g1/g1.cc collectors/g1/g1_heap.cc
   collectors/parallel/parallel.cc
-  collectors/shenandoah/shenandoah.cc
+  collectors/shenandoah/reference_update.cc collectors/shenandoah/shenandoah.cc
+  collectors/shenandoah/shenandoah_heap.cc
   jvm/barrier_log.cc jvm/bitmaps.cc jvm/classes.cc jvm/hooks.cc jvm/jvm.cc jvm/libjvm.cc jvm/probe.cc
   jvm/scanning.cc jvm/terminator.cc jvm/vm_structs.cc)
 gcoffload_configure(gcoffload_hotspot)

@@ -42,9 +42,9 @@ class Agent {
   const binding::Settings settings_;
   Jvm jvm_;
   JavaHeap heap_{jvm_};
-  Tenant tenant_{jvm_, heap_, settings_};
-  Steward steward_{jvm_, heap_, tenant_};
-  Common common_{jvm_, settings_, heap_, tenant_, steward_};
+  DescribedHeap described_{jvm_, heap_, settings_};
+  Steward steward_{jvm_, heap_, described_};
+  Common common_{jvm_, settings_, heap_, described_, steward_};
   std::list<Marking> markings_;
   std::vector<TaskHook> task_hooks_;
   std::optional<LogMeter> log_meter_;

@@ -52,16 +52,15 @@ void Import::Begin(const Marked& marked) {
   std::ranges::transform(bytes, counted_bytes_, counted_bytes_.begin(), std::plus());
 
   std::vector<Address>& objects = objects_.Restart();
-  for (const gco_item& item : marked.deferred) {
-    const auto object = reinterpret_cast<Address>(item.object);
-    if (Cover(object)) objects.push_back(object);
-  }
-  for (const void* const match : marked.unusual_headers) {
-    const auto object = reinterpret_cast<Address>(match);
-    if (!Cover(object)) continue;
+  const auto hand_over = [&](const void* pointer) {
+    const auto object = reinterpret_cast<Address>(pointer);
+    if (!Cover(object)) return;
     objects.push_back(object);
     bytes[scene_.RegionOf(object)] -= scene_.classes.BytesOf(object);
-  }
+  };
+  for (const gco_item& item : marked.deferred) hand_over(item.object);
+  for (const gco_item& item : marked.unsettled_references) hand_over(item.object);
+  std::ranges::for_each(marked.unusual_headers, hand_over);
 
   std::vector<LiveBytes>& regions = regions_.Restart();
   for (size_t region = 0; region < bytes.size(); ++region) {

@@ -6,23 +6,12 @@
 // in either way is *covered*: the daemon has scanned it.
 #pragma once
 
+#include "client/bindings/hotspot/described_heap.h"
 #include "client/bindings/hotspot/gang.h"
 #include "client/bindings/hotspot/jvm/scanning.h"
-#include "client/bindings/hotspot/tenant.h"
 #include "shm/pages.h"
 
 namespace gcoffload::hotspot {
-
-// Numbers the heap's granules, as mark bitmaps do.
-struct Granules {
-  Address start;
-  uint32_t shift;
-
-  uint64_t Of(Address address) const { return (address - start) >> shift; }
-  Address AddressOf(uint64_t granule) const { return start + (granule << shift); }
-  uint64_t FirstWord(const Region& region) const { return Of(region.bottom) / 64; }
-  uint64_t EndWord(const Region& region) const { return (Of(region.limit) + 63) / 64; }
-};
 
 // The parts of a JVM that one cycle works on.
 struct Scene {

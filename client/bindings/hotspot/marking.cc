@@ -13,10 +13,18 @@ using namespace std::chrono_literals;
 // What an offloaded mark is expected to take until one has been timed: see docs/java.md.
 constexpr binding::Seconds kCycleTime = 8ms;
 constexpr binding::Seconds kObjectTime = 12ns;
-// For one that goes back to HotSpot, such as a Reference.
+// A Reference misses the fast loop.
+constexpr binding::Seconds kReferenceTime = 40ns;
+// For one that goes back to HotSpot, such as a class loader.
 constexpr binding::Seconds kDeferredTime = 200ns;
 // Objects are counted in one word of marks in this many: a prime, so that no layout keeps step.
 constexpr uint64_t kSampledWords = 61;
+constexpr auto kFarOff = 24h;
+
+binding::Seconds TimeFor(const Classes& classes, Address klass) {
+  if (classes.IsOnlyScanned(klass)) return kObjectTime;
+  return classes.IsReference(klass) ? kReferenceTime : kDeferredTime;
+}
 
 }  // namespace
 
@@ -41,23 +49,24 @@ std::vector<TaskHook> Marking::Hooks() {
   if (traits_.concurrent() && (common_.settings.verify || runs_task_again())) {
     hooks.emplace_back(libjvm, traits_.final_task, std::bind_front(&Marking::FinalWork, this));
   }
+  collector_->AddHooks(common_, hooks);
   return hooks;
 }
 
 void Marking::Work(Address address, uint32_t worker, const Collector::Work& work) {
   const binding::Seconds cpu_before = CpuTime();
-  task_.Attend([&](Task& task) { Begin(address, task); },
-               [&](Task& task) {
+  task_.Attend([&](TaskRun& task) { Begin(address, task); },
+               [&](TaskRun& task) {
                  task.offloads ? task.attempted->offload->Run(worker, work) : work();
                  if (task.verification) task.verification->Run(worker, work);
                  task.cpu_seconds += (CpuTime() - cpu_before).count();
                },
-               [&](Task& task) { End(task); });
+               [&](TaskRun& task) { End(task); });
 }
 
 void Marking::FinalWork(Address address, uint32_t worker, const Collector::Work& work) {
   final_task_.Attend(
-      [&](Task& task) {
+      [&](TaskRun& task) {
         task.attempted = std::move(between_tasks_);
         if (!common_.settings.verify || !task.attempted || !task.attempted->offload) return;
         Attempt([&] {
@@ -66,14 +75,14 @@ void Marking::FinalWork(Address address, uint32_t worker, const Collector::Work&
           task.workers = terminator.workers();
         });
       },
-      [&](Task& task) {
+      [&](TaskRun& task) {
         work();
         if (task.verification) task.verification->Run(worker, work);
       },
-      [](Task&) {});
+      [](TaskRun&) {});
 }
 
-void Marking::Begin(Address address, Task& task) {
+void Marking::Begin(Address address, TaskRun& task) {
   task.start = Clock::now();
   task.opens_cycle = !runs_task_again() || opened_.exchange(false);
   if (!task.opens_cycle) return Resume(address, task);
@@ -93,7 +102,7 @@ void Marking::Begin(Address address, Task& task) {
   if (task.attempted) task.attempted->offload.reset();
 }
 
-void Marking::Resume(Address address, Task& task) {
+void Marking::Resume(Address address, TaskRun& task) {
   task.attempted = std::move(between_tasks_);
   if (!task.attempted || !task.attempted->offload) return;
   task.reason = Attempt([&] {
@@ -105,7 +114,7 @@ void Marking::Resume(Address address, Task& task) {
   if (task.reason != kNoReason) task.attempted.reset();
 }
 
-void Marking::SetUpOffload(Address address, Task& task) {
+void Marking::SetUpOffload(Address address, TaskRun& task) {
   const Jvm& jvm = common_.jvm;
   const Safepoints::HeldOff held_off(safepoints_);
   collector_->NoteCycle();
@@ -122,19 +131,18 @@ void Marking::SetUpOffload(Address address, Task& task) {
   if (!common_.classes) common_.classes.emplace(jvm, traits_.defers_strings);
   const Classes& classes = *common_.classes;
   task.attempted = std::make_unique<Attempted>();
-  Scene& scene = task.attempted->scene.emplace(Scene{*collector_,
-                                                     classes,
-                                                     {jvm.reserved().start, jvm.granule_shift()},
-                                                     std::move(regions),
-                                                     collector_->FindBitmap(classes)});
+  Scene& scene =
+      task.attempted->scene.emplace(Scene{*collector_, classes, Granules::OfHeap(jvm),
+                                          std::move(regions), collector_->FindBitmap(classes)});
   if (common_.settings.backs_off() && !policy_.ShouldOffload()) throw Fallback{kBackedOff};
   ShareHeap();
 
   while (tables_.size() < traits_.closures.size()) {
     tables_.push_back(&ScanTable::Create(jvm, classes, traits_.closures[tables_.size()]));
   }
+  collector_->NoteOffload(scene.regions);
   Offload& offload =
-      task.attempted->offload.emplace(scene, common_.tenant, terminator, safepoints_, tables_);
+      task.attempted->offload.emplace(scene, common_.described, terminator, safepoints_, tables_);
   if (common_.settings.verify && !traits_.concurrent()) {
     task.verification.emplace(scene, offload, terminator);
   }
@@ -142,15 +150,14 @@ void Marking::SetUpOffload(Address address, Task& task) {
 
 // As if all that is in use had been allocated since the last cycle began. That errs early, which
 // leaves time for the phases after marking.
-std::optional<Due> Marking::DueOf(const Scene& scene, Clock::duration since_last) const {
-  if (!traits_.concurrent() || !common_.settings.backs_off() || getenv("NODUE"))
-    return std::nullopt;
+std::optional<Due> Marking::DueOf(const Scene& scene, Clock::duration since_last) {
+  if (!traits_.concurrent()) return std::nullopt;
   const auto used = static_cast<double>(scene.regions.UsedBytes() + 1);
   const binding::Seconds until_full =
-      since_last * (static_cast<double>(scene.regions.Bytes()) / used - 1);
-  // A refusal helps only if HotSpot would end sooner.
-  const binding::Seconds expected = policy_.daemon().cpu;
-  return Due{std::max({until_full, policy_.own().wall, 1.5 * expected}), expected};
+      since_last * std::max(static_cast<double>(scene.regions.Bytes()) / used - 1, 0.0);
+  common_.full_at = Clock::now() + std::chrono::duration_cast<Clock::duration>(
+                                       std::min<binding::Seconds>(until_full, kFarOff));
+  return common_.DueFor(policy_);
 }
 
 void Marking::ShareHeap() {
@@ -174,14 +181,13 @@ binding::Seconds Marking::Forecast(const Scene& scene, uint32_t workers) const {
       if (marks == 0) continue;
       // Neighbours are alike, so the first speaks for all.
       const Address first = scene.granules.AddressOf(word * 64 + std::countr_zero(marks));
-      const bool comes_back = !scene.classes.IsOnlyScanned(scene.classes.ClassOf(first));
-      sampled += std::popcount(marks) * (comes_back ? kDeferredTime : kObjectTime);
+      sampled += std::popcount(marks) * TimeFor(scene.classes, scene.classes.ClassOf(first));
     }
   }
   return kCycleTime + sampled * kSampledWords / (traits_.concurrent() ? 1 : workers);
 }
 
-void Marking::End(Task& task) {
+void Marking::End(TaskRun& task) {
   const Clock::duration took = Clock::now() - task.start;
   TheTally().AddMarkTime(took);
   if (task.offloads) task.reason = task.attempted->offload->reason();
@@ -197,10 +203,10 @@ void Marking::End(Task& task) {
   }
 }
 
-void Marking::Time(const Task& task, Clock::duration took) {
+void Marking::Time(const TaskRun& task, Clock::duration took) {
   const Safepoints::HeldOff held_off(safepoints_);
   if (task.opens_cycle) timing_ = {.workers = task.workers, .offloaded = task.offloads};
-  const binding::Seconds daemon_cpu = common_.tenant.TakeDaemonCpu();
+  const binding::Seconds daemon_cpu = common_.described.TakeDaemonCpu();
   // The marks of such a cycle are gone, so its work is unknown.
   if (collector_->Superseded()) timing_.reset();
   if (!timing_) return;

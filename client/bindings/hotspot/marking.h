@@ -1,25 +1,11 @@
 // All cycles of one kind: chooses who marks each, and counts it.
 #pragma once
 
-#include "client/bindings/common/policy.h"
-#include "client/bindings/common/settings.h"
+#include "client/bindings/hotspot/common_parts.h"
 #include "client/bindings/hotspot/jvm/hooks.h"
-#include "client/bindings/hotspot/steward.h"
 #include "client/bindings/hotspot/verification.h"
 
 namespace gcoffload::hotspot {
-
-// What a JVM's kinds of cycle have in common.
-struct Common {
-  const Jvm& jvm;
-  const binding::Settings& settings;
-  JavaHeap& heap;
-  Tenant& tenant;
-  Steward& steward;
-  // Made at first use, with safepoints held off. That orders a concurrent cycle and a full one.
-  std::optional<Terminators> terminators;
-  std::optional<Classes> classes;
-};
 
 struct Attempted {
   std::optional<Scene> scene;
@@ -27,7 +13,7 @@ struct Attempted {
 };
 
 // One run of a HotSpot task, as its workers share it.
-struct Task {
+struct TaskRun {
   uint32_t workers = 0;
   bool opens_cycle = false;
   bool offloads = false;
@@ -59,14 +45,14 @@ class Marking {
   bool runs_task_again() const { return !traits_.opening_task.empty(); }
   void Work(Address address, uint32_t worker, const Collector::Work& work);
   void FinalWork(Address address, uint32_t worker, const Collector::Work& work);
-  void Begin(Address address, Task& task);
-  void SetUpOffload(Address address, Task& task);
-  void Resume(Address address, Task& task);
-  void End(Task& task);
-  void Time(const Task& task, Clock::duration took);
+  void Begin(Address address, TaskRun& task);
+  void SetUpOffload(Address address, TaskRun& task);
+  void Resume(Address address, TaskRun& task);
+  void End(TaskRun& task);
+  void Time(const TaskRun& task, Clock::duration took);
   void Learn();
   void ShareHeap();
-  std::optional<Due> DueOf(const Scene& scene, Clock::duration since_last) const;
+  std::optional<Due> DueOf(const Scene& scene, Clock::duration since_last);
   binding::Seconds Forecast(const Scene& scene, uint32_t workers) const;
 
   Common& common_;
@@ -79,8 +65,8 @@ class Marking {
   Reason lasting_reason_;
 
   std::atomic<bool> opened_ = false;
-  Gathering<Task> task_;
-  Gathering<Task> final_task_;
+  Gathering<TaskRun> task_;
+  Gathering<TaskRun> final_task_;
   std::unique_ptr<Attempted> between_tasks_;  // of one cycle
   std::optional<Timing> timing_;
   Clock::time_point last_start_ = Clock::now();  // of a cycle

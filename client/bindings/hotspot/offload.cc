@@ -67,10 +67,10 @@ bool Offload::IsLongUnmarkedArray(Address object) const {
          scene_.classes.ReferenceArrayLength(object) >= kLongArray;
 }
 
-Offload::Offload(Scene& scene, Tenant& tenant, const Terminator& terminator,
+Offload::Offload(Scene& scene, DescribedHeap& described, const Terminator& terminator,
                  const Safepoints& safepoints, std::span<const ScanTable* const> tables)
     : scene_(scene),
-      tenant_(tenant),
+      described_(described),
       terminator_(terminator),
       safepoints_(safepoints),
       tables_(tables),
@@ -82,7 +82,7 @@ Offload::Offload(Scene& scene, Tenant& tenant, const Terminator& terminator,
 }
 
 void Offload::Describe() {
-  cycle_.emplace(tenant_, scene_.classes, collector_.traits(), scene_.regions);
+  cycle_.emplace(described_, scene_.classes, collector_.traits(), scene_.regions);
   if (collector_.traits().concurrent()) snapshot_.emplace(scene_, *cycle_);
 }
 
@@ -127,21 +127,32 @@ void Offload::InSteps(Function step) {
 void Offload::Run(uint32_t id, const Collector::Work& work) noexcept {
   Worker& worker = workers_[id];
   const ScanListener::Scope listening(worker);
+  if (id == 0) lap_ = Clock::now();
   work();
-  for (;;) {
+  for (gco_vm_phase scanned = GCO_VM_SCAN_ROOTS;; scanned = GCO_VM_SCAN_DEFERRED) {
     barrier_.arrive_and_wait();
-    if (id == 0) step_ = Lead();
+    if (id == 0) {
+      EndLap(scanned);
+      step_ = Lead();
+      lap_ = Clock::now();
+    }
     barrier_.arrive_and_wait();
     if (step_ == Step::kEnd) return;
     if (step_ == Step::kImport) {
       if (worker.closure) InSteps([&] { return import_.CopySome(id, *worker.closure); });
       barrier_.arrive_and_wait();
+      if (id == 0) EndLap(GCO_VM_IMPORT);
       if (worker.closure) InSteps([&] { return import_.HandOverSome(*worker.closure); });
     }
     ScanSetAside(worker);
     worker.allowance = AllowanceAfter(rounds_);
     collector_.Drain(id, terminator_, work);
   }
+}
+
+void Offload::EndLap(gco_vm_phase phase) {
+  const Clock::time_point began = std::exchange(lap_, Clock::now());
+  if (cycle_) Attempt([&] { cycle_->NoteTime(phase, lap_ - began); });
 }
 
 void Offload::ScanSetAside(Worker& worker) {

@@ -29,8 +29,8 @@ namespace gcoffload::hotspot {
 class Offload {
  public:
   // With safepoints held off. These two throw what Attempt catches.
-  Offload(Scene& scene, Tenant& tenant, const Terminator& terminator, const Safepoints& safepoints,
-          std::span<const ScanTable* const> tables);
+  Offload(Scene& scene, DescribedHeap& described, const Terminator& terminator,
+          const Safepoints& safepoints, std::span<const ScanTable* const> tables);
   // Without. Unless it throws, each of the terminator's workers must then call Run.
   // Once HotSpot has cancelled the cycle, a closure may still take `patience`.
   void Start(std::optional<Due> due, binding::Seconds patience);
@@ -72,6 +72,7 @@ class Offload {
   bool MustGiveUp();
   void RunClosure();
   void Stop();
+  void EndLap(gco_vm_phase phase);
   void ScanSetAside(Worker& worker);
   // Calls `step` with safepoints held off until it returns false, and lets them pass in between.
   template <typename Function>
@@ -79,11 +80,11 @@ class Offload {
 
   Scene& scene_;
   Collector& collector_ = scene_.collector;
-  Tenant& tenant_;
+  DescribedHeap& described_;
   Terminator terminator_;
   const Safepoints& safepoints_;
   const std::span<const ScanTable* const> tables_;
-  std::optional<Tenant::Cycle> cycle_;
+  std::optional<DaemonCycle> cycle_;
   std::optional<Snapshot> snapshot_;
   Import import_;
   std::vector<Worker> workers_;
@@ -91,6 +92,7 @@ class Offload {
 
   binding::Seconds patience_{};
   std::optional<Clock::time_point> cancelled_at_;
+  Clock::time_point lap_;  // the first worker's
   bool diverted_ = false;
   Step step_ = Step::kEnd;
   uint32_t rounds_ = 0;

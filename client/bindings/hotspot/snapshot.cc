@@ -10,7 +10,7 @@ constexpr uint32_t kChunkShift = 21;
 
 }  // namespace
 
-Snapshot::Snapshot(Scene& scene, const Tenant::Cycle& cycle) : scene_(scene) {
+Snapshot::Snapshot(Scene& scene, const DaemonCycle& cycle) : scene_(scene) {
   const std::span<const Region> all = scene.regions.all;
   const uint32_t shift = scene.regions.shift;
   const size_t in_chunk = size_t{1} << (std::max(shift, kChunkShift) - shift);
@@ -31,7 +31,7 @@ Snapshot::Snapshot(Scene& scene, const Tenant::Cycle& cycle) : scene_(scene) {
   }
 }
 
-void Snapshot::Preset(Tenant::Cycle& cycle) {
+void Snapshot::Preset(DaemonCycle& cycle) {
   for (const Extent extent : std::exchange(to_preset_, {})) cycle.Preset(extent);
 }
 

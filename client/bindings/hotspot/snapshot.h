@@ -14,10 +14,10 @@ namespace gcoffload::hotspot {
 class Snapshot {
  public:
   // With safepoints held off.
-  Snapshot(Scene& scene, const Tenant::Cycle& cycle);
+  Snapshot(Scene& scene, const DaemonCycle& cycle);
 
   // Before each closure.
-  void Preset(Tenant::Cycle& cycle);
+  void Preset(DaemonCycle& cycle);
   // After each, with safepoints held off. Throws Fallback if its marks cannot be trusted.
   void Check(const Marked& marked, const Import& import);
 

@@ -61,9 +61,9 @@ bool HostGivesHugePagesUnasked() {
 
 }  // namespace
 
-Steward::Steward(const Jvm& jvm, JavaHeap& heap, Tenant& tenant)
+Steward::Steward(const Jvm& jvm, JavaHeap& heap, DescribedHeap& described)
     : heap_(heap),
-      tenant_(tenant),
+      described_(described),
       has_huge_pages_natively_(jvm.Flag("UseTransparentHugePages") || HostGivesHugePagesUnasked()) {
 }
 
@@ -74,7 +74,7 @@ void Steward::Start() {
 void Steward::Work() {
   for (Sleep(kBetweenLooks); binding::SandboxAllows(binding::Need::kOffloading);
        Sleep(kBetweenLooks)) {
-    tenant_.GiveAccount();
+    described_.GiveAccount();
     heap_.Tidy();
     if (sharing_asked_.exchange(false)) {
       Gently([&] { return heap_.Share(Clock::now() + kSharingStep) != kNotShared; });

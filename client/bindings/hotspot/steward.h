@@ -2,14 +2,14 @@
 // a fork, copying it into huge pages, and telling the daemon of the cycles that HotSpot marked.
 #pragma once
 
-#include "client/bindings/hotspot/tenant.h"
+#include "client/bindings/hotspot/described_heap.h"
 
 namespace gcoffload::hotspot {
 
 // Never destroyed: its thread goes on while the process exits.
 class Steward {
  public:
-  Steward(const Jvm& jvm, JavaHeap& heap, Tenant& tenant);
+  Steward(const Jvm& jvm, JavaHeap& heap, DescribedHeap& described);
   void Start();
 
   // The daemon is reading the heap, and is expected to go on.
@@ -20,7 +20,7 @@ class Steward {
   void Work();
 
   JavaHeap& heap_;
-  Tenant& tenant_;
+  DescribedHeap& described_;
   const bool has_huge_pages_natively_;
   std::atomic<bool> offloads_ = false;
   std::atomic<bool> sharing_asked_ = false;

@@ -26,6 +26,17 @@ bool Verification::Begin() {
   return true;
 }
 
+void Verification::Rescan(Address object, Closure& closure) const {
+  const Classes& classes = scene_.classes;
+  const Address klass = classes.ClassOf(object);
+  if (classes.IsOnlyScanned(klass)) return closure.Scan(object);
+  if (!classes.IsReference(klass)) return;
+  classes.ForEachReference(object, {object, classes.BytesOf(object)},
+                           [&](Address, Address target) { closure.Mark(target); });
+  // Nothing would clear it.
+  if (const Address referent = classes.UndiscoveredReferent(object)) closure.Mark(referent);
+}
+
 void Verification::Rescan(const Region& region, Closure& closure) const {
   const Granules& granules = scene_.granules;
   uint64_t bytes = 0;
@@ -34,8 +45,7 @@ void Verification::Rescan(const Region& region, Closure& closure) const {
       const Address object = granules.AddressOf(granule);
       // HotSpot never marks in a closed archive.
       const bool marked = (scene_.bitmap->Read(word) >> granule % 64 & 1) != 0;
-      if (marked && scene_.classes.IsOnlyScanned(scene_.classes.ClassOf(object)))
-        closure.Scan(object);
+      if (marked) Rescan(object, closure);
       bytes += scene_.classes.BytesOf(object);
     });
   }

@@ -19,6 +19,7 @@ class Verification {
 
  private:
   bool Begin();
+  void Rescan(Address object, Closure& closure) const;
   void Rescan(const Region& region, Closure& closure) const;
   void Count() const;
 

@@ -22,14 +22,15 @@ Finding JudgeRefusals(const Json& refusals) {
   const std::string reason = refusals["reason"];
   Finding finding{"refusals", Level::kProblem, DescribeRefusals(refusals),
                   "raise " + reason + " in the daemon's settings, and restart it"};
-  if (reason == "version")
-    finding.remedy = "upgrade the daemon or the VM's library, whichever is older";
+  if (reason == "version") finding.remedy = "run one release on both sides, and restart them";
+  if (reason == "late") finding.remedy = "give the daemon more threads, or that VM a larger heap";
   if (reason == "descriptors") finding.remedy = "raise the daemon's LimitNOFILE or ulimit -n";
   if (reason == "resources")
     finding.remedy = "give the daemon more memory, or see what the VM asks for";
   if (reason == "invalid") finding.remedy = "the fault is in that program";
   // A burst passes, and one program's mistake harms no other.
-  if (reason == "max-queue" || reason == "invalid") finding.level = Level::kWarning;
+  if (reason == "max-queue" || reason == "late" || reason == "invalid")
+    finding.level = Level::kWarning;
   // A drain that goes on has its own finding.
   if (reason == "draining" || refusals["last_age_ns"] > kRecentNs) {
     finding.level = Level::kNote;

@@ -110,7 +110,9 @@ std::vector<std::string> UnderExec(const std::string& socket_dir, const Scratch&
 }
 
 bool IsWrong(const nlohmann::json& report) {
-  return report.is_object() && report.value("lost_marks", 0) + report.value("wrong_counts", 0) != 0;
+  return report.is_object() && report.value("lost_marks", 0) + report.value("wrong_counts", 0) +
+                                       report.value("missed_slots", 0) !=
+                                   0;
 }
 
 std::string LastNote(const nlohmann::json& report) {

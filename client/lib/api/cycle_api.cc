@@ -154,6 +154,21 @@ gco_status gco_post_closure(gco_heap* heap, uint32_t strengths, gco_list* dead) 
   return Result(heap->collection.PostClosure(strengths, *dead));
 }
 
+gco_status gco_find_slots(gco_heap* heap, const gco_slot_query* query, gco_slots* found) {
+  GCO_TRY(NotNull(__func__, {heap, found}));
+  gco_slot_query copy;
+  GCO_TRY(ReadStruct("gco_slot_query", query, copy));
+  if (copy.region_count != 0) GCO_TRY(NotNull(__func__, {copy.targets}));
+  return Result(heap->collection.FindSlots(
+      {AddressOf(copy.base), copy.targets, copy.region_count, copy.region_shift, copy.encoding},
+      *found));
+}
+
+gco_status gco_note_time(gco_heap* heap, uint32_t phase, uint64_t nanoseconds) {
+  GCO_TRY(NotNull(__func__, {heap}));
+  return Result(heap->collection.NoteTime(phase, nanoseconds));
+}
+
 gco_status gco_release(gco_heap* heap) {
   GCO_TRY(NotNull(__func__, {heap}));
   return Result(heap->collection.Release());

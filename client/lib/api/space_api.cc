@@ -56,6 +56,15 @@ gco_status gco_space_decommit(gco_space* space, void* address, size_t size) {
   return Result(status);
 }
 
+gco_status gco_space_set_in_use(gco_space* space, void* address, size_t size, int in_use) {
+  GCO_TRY(CheckChangeable(__func__, space));
+  space->heap->collection.ForgetCensusModel();
+  const std::lock_guard lock(space->heap->memory_mutex());
+  const Status status = space->SetInUse(AddressOf(address), size, in_use != 0);
+  if (!space->heap->collection.in_cycle()) space->ClearMarksOfDecommitted();
+  return Result(status);
+}
+
 gco_status gco_space_set_span(gco_space* space, void* address, size_t size, uint32_t block_class) {
   GCO_TRY(CheckChangeable(__func__, space));
   space->heap->collection.ForgetCensusModel();

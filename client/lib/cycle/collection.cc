@@ -78,6 +78,8 @@ Status Collection::Prepare(uint32_t flags) {
   journal_.Clear();
   deferred_.Trim();
   dead_.Trim();
+  slots_.Trim();
+  whole_objects_.Trim();
   marks_complete_ = false;
   verifier_.ForgetRoots();
 
@@ -356,6 +358,46 @@ Status Collection::PostClosure(uint32_t strengths, gco_list& dead) {
   journal_.Forget(strengths);
   dead = status.ok() ? ToList(dead_) : gco_list{};
   return Settle(status, Stage::kClosed);
+}
+
+Status Collection::FindSlots(const SlotQuery& query, gco_slots& found) {
+  found = {};
+  GCO_RETURN_IF_ERROR(Expect("gco_find_slots", {Stage::kRooted, Stage::kClosed}));
+  GCO_RETURN_IF_ERROR(CheckQuery(query, heap_.model().image().encodings.size()));
+  const PhaseScope scope(timings_, Phase::kFindSlots);
+  const auto remotely = [&]() -> Status {
+    GCO_RETURN_IF_ERROR(Redescribe());
+    return session_->FindSlots(input_, query, concurrent_, slots_);
+  };
+  const auto locally = [&]() -> Status {
+    GCO_RETURN_IF_ERROR(Redescribe());
+    GCO_RETURN_IF_ERROR(local_.FindSlots(query, timings_, {concurrent_ ? &cancelled_ : nullptr}));
+    return slots_.Assign(local_.slots()) ? Status() : OutOfMemory("slots");
+  };
+  Status status = CheckCancel();
+  if (status.ok()) status = CheckInput();
+  if (status.ok()) status = RunPhase(remotely, locally);
+  if (!status.ok()) return Settle(status, stage_);
+
+  whole_objects_.Clear();
+  bool has_memory = true;
+  slots_.EraseIf([&](VmAddress entry) {
+    if (Raw(entry) < format::kWholeObject) return false;
+    has_memory &= whole_objects_.Push(VmAddress{Raw(entry) - format::kWholeObject});
+    return true;
+  });
+  if (!has_memory) return Settle(OutOfMemory("slots"), stage_);
+  found = {reinterpret_cast<void* const*>(slots_.data()), slots_.size(),
+           reinterpret_cast<void* const*>(whole_objects_.data()), whole_objects_.size()};
+  return {};
+}
+
+Status Collection::NoteTime(uint32_t phase, uint64_t nanoseconds) {
+  if (!in_cycle()) return Expect("gco_note_time", {});
+  if (phase >= kVmPhases.size()) return {Code::kInvalidArgument, "phase %u is unknown", phase};
+  timings_.AddWall(kVmPhases[phase],
+                   std::chrono::nanoseconds(std::min(nanoseconds, uint64_t{1} << 50)));
+  return {};
 }
 
 Status Collection::Release() {

@@ -36,6 +36,8 @@ class Collection {
   Status PreClosure();
   Status Closure(uint32_t strong, gco_list* deferred);
   Status PostClosure(uint32_t strengths, gco_list& dead);
+  Status FindSlots(const SlotQuery& query, gco_slots& found);
+  Status NoteTime(uint32_t phase, uint64_t nanoseconds);
   Status Release();
 
   // For a concurrent cycle.
@@ -128,6 +130,8 @@ class Collection {
   Journal journal_;
   PageVector<format::Item> deferred_;
   PageVector<format::Item> dead_;
+  PageVector<VmAddress> slots_;
+  PageVector<VmAddress> whole_objects_;
   CensusResult last_census_;
   uint64_t cards_cleared_in_ = 0;  // a cycle's number
   bool marks_complete_ = false;

@@ -1,16 +1,11 @@
 // One space in the VM's process: its memory, its marks, and the tables that say what is where.
-//
-// fork(). A child must not write to its parent's heap, so just before a fork the shared mapping is
-// replaced by a private one of the same segment. That copies nothing: each side gets its own page
-// when it first writes. It is sound because nobody writes to the segment again. The private mapping
-// is made in advance, as by then the program may have closed the descriptor, and a fork handler
-// has no way to fail. Sharing again copies the committed pages into a new segment.
 #pragma once
 
 #include <gcoffload.h>
 
 #include "client/lib/memory/card_table.h"
 #include "client/lib/memory/write_tracker.h"
+#include "kernels/model/bits.h"
 #include "shm/heap_image.h"
 #include "shm/page_vector.h"
 #include "shm/pages.h"
@@ -28,8 +23,9 @@ class Space {
   static Status Requested(const gco_space_desc& desc, AddressRange& addresses);
   Status Create(const gco_space_desc& desc, bool shared);
 
-  Status Commit(VmAddress address, uint64_t size);
-  Status Decommit(VmAddress address, uint64_t size);
+  Status Commit(VmAddress address, uint64_t size) { return Use(address, size, true); }
+  Status Decommit(VmAddress address, uint64_t size) { return Vacate(address, size, true); }
+  Status SetInUse(VmAddress address, uint64_t size, bool in_use);
   // Decommit leaves this for later. A concurrent cycle must not lose a mark that the daemon has:
   // the daemon would never send it again.
   void ClearMarksOfDecommitted();
@@ -96,6 +92,9 @@ class Space {
   Status CopyCommitted(std::byte* to) const;
   void SetDumped(uint64_t first_chunk, uint64_t end_chunk, bool dumped) const;
   void DumpOnlyCommitted() const;
+  Status Use(VmAddress address, uint64_t size, bool pages_change);
+  Status Vacate(VmAddress address, uint64_t size, bool pages_change);
+  void NoteNewPages(uint64_t offset, uint64_t size);
   void SetCommitted(uint64_t offset, uint64_t size, bool committed);
   void FreeSpanAt(uint64_t block);
 
@@ -117,13 +116,32 @@ class Space {
   WriteTracker tracker_;
   PageVector<AddressRange> pages_with_slots_;
   uint64_t revision_ = 0;
-  uint64_t decommitted_begin_ =
-      UINT64_MAX;  // offsets around the pages whose marks are not cleared yet
+  // Offsets around the pages whose marks are not cleared yet.
+  uint64_t decommitted_begin_ = UINT64_MAX;
   uint64_t decommitted_end_ = 0;
   Pages page_bits_;  // which pages are committed
   uint64_t committed_pages_ = 0;
   PageVector<format::Chunk> chunks_;
   Pages blocks_;  // or bounds, which have the same size
 };
+
+template <typename Visit>
+Status Space::ForEachRun(uint64_t begin, uint64_t end, bool committed, Visit visit) const {
+  const uint64_t page = PageSize();
+  const auto next = [&](uint64_t offset, bool state) {
+    for (uint64_t index = offset / page; index * page < end; index = RoundUp(index + 1, 64)) {
+      const uint64_t word = page_bits_.get<uint64_t>()[index / 64];
+      const uint64_t ahead = (state ? word : ~word) >> index % 64;
+      if (ahead != 0) return std::min((index + LowestBit(ahead)) * page, end);
+    }
+    return end;
+  };
+  while ((begin = next(begin, committed)) < end) {
+    const uint64_t stop = next(begin, !committed);
+    GCO_RETURN_IF_ERROR(visit(begin, stop - begin));
+    begin = stop;
+  }
+  return {};
+}
 
 }  // namespace gcoffload::client

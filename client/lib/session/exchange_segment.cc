@@ -62,11 +62,6 @@ void ExchangeSegment::SetCancel(bool cancel) const {
       .store(cancel ? 1 : 0, std::memory_order_relaxed);
 }
 
-std::optional<std::span<const format::Item>> ExchangeSegment::List(uint64_t count) const {
-  if (count > kListCapacity) return std::nullopt;
-  return std::span(mapping_.At<const format::Item>(kList), count);
-}
-
 void ExchangeSegment::SendPresets(uint32_t space_mask) const {
   for (size_t i = 0; i < space_count_; ++i) {
     if ((space_mask >> i & 1) == 0) continue;

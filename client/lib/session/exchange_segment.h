@@ -30,7 +30,11 @@ class ExchangeSegment {
   uint64_t progress() const;
   void SetCancel(bool cancel) const;
   // Nothing if that many do not fit.
-  std::optional<std::span<const format::Item>> List(uint64_t count) const;
+  template <typename Entry>
+  std::optional<std::span<const Entry>> List(uint64_t count) const {
+    if (count > kListCapacity * sizeof(format::Item) / sizeof(Entry)) return std::nullopt;
+    return std::span(mapping_.At<const Entry>(kList), count);
+  }
 
   void SendPresets(uint32_t space_mask) const;
 

@@ -164,13 +164,13 @@ Status Session::Call(const char* path, Request& request, const ProtobufCMessageD
   return Receive(type, response);
 }
 
-template <typename Request, typename Response>
+template <typename Request, typename Response, typename Entry>
 Status Session::ReadList(const char* path, Request request, const Response* response,
-                         PageVector<Item>& list) {
+                         PageVector<Entry>& list) {
   const ProtobufCMessageDescriptor& type = *response->base.descriptor;
   request.continue_list = true;
   for (list.Clear(); response->list != nullptr;) {
-    const auto part = exchange_.List(response->list->count);
+    const auto part = exchange_.List<Entry>(response->list->count);
     if (!part || !list.Append(*part)) {
       return Fail({Code::kInternal, "the daemon's list does not fit"}, GCO_FALLBACK_DAEMON_ERROR);
     }
@@ -298,12 +298,33 @@ Status Session::PostClosure(uint32_t strengths, PageVector<Item>& list) {
   return ReadList(GCO_METHOD("PostClosure"), request, response, list);
 }
 
+Status Session::FindSlots(CycleInput& input, const SlotQuery& query, bool in_background,
+                          PageVector<VmAddress>& list) {
+  InputMessage message;
+  GCO_RETURN_IF_ERROR(PublishInput(input, message));
+  format::Table table = tables_.BeginTable();
+  GCO_RETURN_IF_ERROR(FailToShare(tables_.Append<uint8_t>({query.targets, query.regions}, table)));
+  Gcoffload__V1__Table targets = ToMessage(table);
+  const Gcoffload__V1__FindSlotsRequest blank = GCOFFLOAD__V1__FIND_SLOTS_REQUEST__INIT;
+  Gcoffload__V1__FindSlotsRequest request = blank;
+  request.input = &message.input;
+  request.targets = &targets;
+  request.start = Raw(query.base);
+  request.region_shift = query.region_shift;
+  request.encoding = query.encoding;
+  request.in_background = in_background_ = in_background;
+  const Gcoffload__V1__FindSlotsResponse* response = nullptr;
+  GCO_RETURN_IF_ERROR(Call(GCO_METHOD("FindSlots"), request,
+                           gcoffload__v1__find_slots_response__descriptor, response));
+  return ReadList(GCO_METHOD("FindSlots"), blank, response, list);
+}
+
 Status Session::Release(PhaseTimings& timings, const Gcoffload__V1__CycleReport*& report) {
   if (in_closure_) GCO_RETURN_IF_ERROR(StopClosure());
   Gcoffload__V1__ReleaseRequest request = GCOFFLOAD__V1__RELEASE_REQUEST__INIT;
-  Gcoffload__V1__PhaseTiming* root_scan = root_scan_.Fill(timings);
-  request.n_vm_phases = root_scan != nullptr ? 1 : 0;
-  request.vm_phases = &root_scan;
+  const std::span vm_phases = vm_phases_.Fill(timings);
+  request.n_vm_phases = vm_phases.size();
+  request.vm_phases = vm_phases.data();
   const Gcoffload__V1__ReleaseResponse* response = nullptr;
   GCO_RETURN_IF_ERROR(
       Call(GCO_METHOD("Release"), request, gcoffload__v1__release_response__descriptor, response));

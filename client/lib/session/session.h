@@ -13,6 +13,7 @@
 #include "client/lib/session/session_timings.h"
 #include "client/lib/session/tables_segment.h"
 #include "gcoffload/v1/collector.pb-c.h"
+#include "kernels/model/slot_search.h"
 #include "shm/fallback_names.h"
 #include "shm/hand_over.h"
 #include "shm/heap_image.h"
@@ -74,6 +75,8 @@ class Session final : private GrpcConnection::Patience {
   // Copies the last closure's marks into the image.
   void Commit(Gang& gang) const { exchange_.Commit(gang); }
   Status PostClosure(uint32_t strengths, PageVector<format::Item>& list);
+  Status FindSlots(CycleInput& input, const SlotQuery& query, bool in_background,
+                   PageVector<VmAddress>& list);
   // Cancels a closure that has not ended. Adds the daemon's phases to `timings`. The report lasts
   // until the next call.
   Status Release(PhaseTimings& timings, const Gcoffload__V1__CycleReport*& report);
@@ -103,9 +106,9 @@ class Session final : private GrpcConnection::Patience {
   Status Call(const char* path, Request& request, const ProtobufCMessageDescriptor& type,
               const Response*& response);
   // Takes the part of a list that `response` has, and asks for the rest with `request`.
-  template <typename Request, typename Response>
+  template <typename Request, typename Response, typename Entry>
   Status ReadList(const char* path, Request request, const Response* response,
-                  PageVector<format::Item>& list);
+                  PageVector<Entry>& list);
 
   const Clock::duration stall_;
   hand_over::Client hand_over_;
@@ -126,7 +129,7 @@ class Session final : private GrpcConnection::Patience {
   Deadline due_;  // until then, a closure in the background spends none
   uint64_t progress_ = 0;
   Clock::time_point progress_seen_;
-  RootScanMessage root_scan_;
+  VmPhaseMessages vm_phases_;
 };
 
 }  // namespace gcoffload::client

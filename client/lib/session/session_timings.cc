@@ -2,29 +2,34 @@
 
 namespace gcoffload::client {
 
-Gcoffload__V1__PhaseTiming* RootScanMessage::Fill(const PhaseTimings& timings) {
-  const std::optional<Clock::duration> wall = timings.wall(Phase::kScanRoots);
-  if (!wall) return nullptr;
-  phase_ = GCOFFLOAD__V1__PHASE_TIMING__INIT;
-  phase_.name = const_cast<char*>(InfoOf(Phase::kScanRoots).name);
-  phase_.wall_ns = Nanoseconds(*wall);
-  phase_.workers = listed_.data();
-  for (const WorkerTiming& part : timings.workers(Phase::kScanRoots)) {
-    Gcoffload__V1__WorkerTiming& worker = workers_[phase_.n_workers];
-    worker = GCOFFLOAD__V1__WORKER_TIMING__INIT;
-    worker.ran = part.ran;
-    worker.time_ns = Nanoseconds(part.time);
-    worker.objects = part.objects;
-    listed_[phase_.n_workers++] = &worker;
+std::span<Gcoffload__V1__PhaseTiming*> VmPhaseMessages::Fill(const PhaseTimings& timings) {
+  size_t count = 0;
+  for (const Phase phase : kVmPhases) {
+    const std::optional<Clock::duration> wall = timings.wall(phase);
+    if (!wall) continue;
+    Gcoffload__V1__PhaseTiming& message = phases_[count] = GCOFFLOAD__V1__PHASE_TIMING__INIT;
+    listed_phases_[count++] = &message;
+    message.name = const_cast<char*>(InfoOf(phase).name);
+    message.wall_ns = Nanoseconds(*wall);
+    if (phase != Phase::kScanRoots) continue;
+    message.workers = listed_.data();
+    for (const WorkerTiming& part : timings.workers(phase)) {
+      Gcoffload__V1__WorkerTiming& worker = workers_[message.n_workers];
+      worker = GCOFFLOAD__V1__WORKER_TIMING__INIT;
+      worker.ran = part.ran;
+      worker.time_ns = Nanoseconds(part.time);
+      worker.objects = part.objects;
+      listed_[message.n_workers++] = &worker;
+    }
   }
-  return &phase_;
+  return {listed_phases_.data(), count};
 }
 
 void MergeDaemonPhases(std::span<Gcoffload__V1__PhaseTiming* const> phases, PhaseTimings& timings) {
   using std::chrono::nanoseconds;
   for (const Gcoffload__V1__PhaseTiming* message : phases) {
     const std::optional<Phase> phase = PhaseNamed(message->name);
-    if (!phase || phase == Phase::kScanRoots) continue;
+    if (!phase || std::ranges::count(kVmPhases, *phase) != 0) continue;
     if (InfoOf(*phase).depth > 0) timings.AddWall(*phase, nanoseconds(message->wall_ns));
     timings.ExpectWorkers(*phase, static_cast<uint32_t>(message->n_workers));
     for (uint32_t i = 0; i < message->n_workers; ++i) {

@@ -8,13 +8,15 @@
 
 namespace gcoffload::client {
 
-class RootScanMessage {
+class VmPhaseMessages {
  public:
-  // Null if no roots were scanned.
-  Gcoffload__V1__PhaseTiming* Fill(const PhaseTimings& timings);
+  // Those that ran.
+  std::span<Gcoffload__V1__PhaseTiming*> Fill(const PhaseTimings& timings);
 
  private:
-  Gcoffload__V1__PhaseTiming phase_;
+  std::array<Gcoffload__V1__PhaseTiming, kVmPhases.size()> phases_;
+  std::array<Gcoffload__V1__PhaseTiming*, kVmPhases.size()> listed_phases_;
+  // Only the root scan has any.
   std::array<Gcoffload__V1__WorkerTiming, kMaxWorkers> workers_;
   std::array<Gcoffload__V1__WorkerTiming*, kMaxWorkers> listed_;
 };

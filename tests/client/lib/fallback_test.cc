@@ -10,6 +10,7 @@
 #include "tests/support/process.h"
 #include "tests/support/random_heap.h"
 #include "tests/support/shaped_heaps.h"
+#include "tests/support/slot_searches.h"
 
 namespace gcoffload::test {
 namespace {
@@ -32,6 +33,7 @@ void FaultInEveryPhase(DaemonProcess& daemon, const std::function<void()>& fault
                        const std::function<void()>& after, const std::function<void()>& repair) {
   for (const uint64_t seed : {1, 4}) {
     RandomHeap random = MakeRandomHeap(HeapStyle::kMixed, seed);
+    if (seed == 1) AddSlotSearches(random, seed);
     const Trace expected = Play(random.heap, *MakeReferenceCollector());
     for (int victim = 0, calls = 1; victim < calls; ++victim) {
       ClientCollector collector(daemon.socket_dir(), std::nullopt);

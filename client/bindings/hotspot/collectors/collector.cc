@@ -3,7 +3,9 @@
 namespace gcoffload::hotspot {
 
 // Each is defined in its folder.
-Collectors MakeG1(const Jvm&jvm), MakeParallel(const Jvm&jvm), MakeShenandoah(const Jvm&jvm);
+Collectors MakeG1(const Jvm& jvm);
+Collectors MakeParallel(const Jvm& jvm);
+Collectors MakeShenandoah(const Jvm& jvm);
 
 Collectors Collector::AllOf(const Jvm& jvm) {
   if (jvm.Flag("UseG1GC")) return MakeG1(jvm);

@@ -44,7 +44,22 @@ class SerialUnserved : public Unserved {
   using Unserved::Unserved;
 };
 
+// Numbers the heap's granules, as mark bitmaps do.
+struct Granules {
+  static Granules OfHeap(const Jvm& jvm) { return {jvm.reserved().start, jvm.granule_shift()}; }
+
+  uint64_t Of(Address address) const { return (address - start) >> shift; }
+  Address AddressOf(uint64_t granule) const { return start + (granule << shift); }
+  uint64_t FirstWord(const Region& region) const { return Of(region.bottom) / 64; }
+  uint64_t EndWord(const Region& region) const { return (Of(region.limit) + 63) / 64; }
+
+  Address start;
+  uint32_t shift;
+};
+
 class Collector;
+struct Common;
+class TaskHook;
 using Collectors = std::vector<std::unique_ptr<Collector>>;
 
 class Collector {
@@ -84,6 +99,9 @@ class Collector {
 
   const Traits& traits() const { return traits_; }
 
+  // For what it offloads besides marking.
+  virtual void AddHooks(Common&, std::vector<TaskHook>&) {}
+
   // These may throw Unserved. A cycle calls them in order, as far as it needs, on one thread and
   // with safepoints held off.
 
@@ -92,6 +110,7 @@ class Collector {
   virtual Terminator TerminatorOf(Address task, const Terminators& terminators) = 0;
   virtual Regions Survey(Address task, const Terminators& terminators) = 0;
   virtual std::unique_ptr<Bitmap> FindBitmap(const Classes& classes) = 0;
+  virtual void NoteOffload(const Regions&) {}
   // Before the first AddLive. `object` is marked, and as high in the heap as any at hand.
   // False if this object cannot show where the counts are.
   virtual bool FindLiveCounts(Address closure, Address object) = 0;

@@ -48,15 +48,20 @@ uint64_t TwoStrengthBitmap::Read(uint64_t word) const {
   return Gather(words_[2 * word]) | Gather(words_[2 * word + 1]) << 32;
 }
 
+uint64_t TwoStrengthBitmap::ReadEither(uint64_t word) const {
+  const uint64_t low = words_[2 * word];
+  const uint64_t high = words_[2 * word + 1];
+  return (low | high) == 0 ? 0 : Gather(low | low >> 1) | Gather(high | high >> 1) << 32;
+}
+
 void TwoStrengthBitmap::Merge(uint64_t first_word, std::span<uint64_t> objects) {
   uint64_t* pair = words_ + 2 * first_word;
   for (uint64_t& bits : objects) {
     if (bits != 0) {
-      const uint64_t low = pair[0];
-      const uint64_t high = pair[1];
-      Store(pair[0], low | Spread(static_cast<uint32_t>(bits)));
-      Store(pair[1], high | Spread(static_cast<uint32_t>(bits >> 32)));
-      bits &= (low | high) == 0 ? 0 : Gather(low | low >> 1) | Gather(high | high >> 1) << 32;
+      const uint64_t counted = ReadEither((pair - words_) / 2);
+      Store(pair[0], pair[0] | Spread(static_cast<uint32_t>(bits)));
+      Store(pair[1], pair[1] | Spread(static_cast<uint32_t>(bits >> 32)));
+      bits &= counted;
     }
     pair += 2;
   }

@@ -41,6 +41,7 @@ class TwoStrengthBitmap : public Bitmap {
   explicit TwoStrengthBitmap(Address words) : words_(&At<uint64_t>(words)) {}
 
   uint64_t Read(uint64_t word) const override;
+  uint64_t ReadEither(uint64_t word) const;
   void Merge(uint64_t first_word, std::span<uint64_t> objects) override;
 
  private:

@@ -66,8 +66,10 @@ void Classes::CheckWellKnownClasses(bool defer_strings) {
   const Address reference = Named("java/lang/ref/WeakReference");
   plain_kind_ = KindOf(Named("java/lang/Object"));
   mirror_kind_ = KindOf(Named("java/lang/Class"));
-  const std::set<uint16_t> kinds = {plain_kind_, mirror_kind_, KindOf(reference), KindOf(bytes),
-                                    KindOf(Named("java/lang/ClassLoader"))};
+  reference_kind_ = KindOf(reference);
+  loader_kind_ = KindOf(Named("java/lang/ClassLoader"));
+  const std::set<uint16_t> kinds = {plain_kind_, mirror_kind_, reference_kind_, KindOf(bytes),
+                                    loader_kind_};
   Require(kinds.size() == 5 && KindOf(string) == plain_kind_,
           "a class's kind is not where it was expected");
 
@@ -75,8 +77,14 @@ void Classes::CheckWellKnownClasses(bool defer_strings) {
       At<int32_t>(jvm_.libjvm().Get("_ZN16java_lang_String13_value_offsetE").address);
   Require(FieldsOf(string).size() == 1 && FieldsOf(string)[0] == ReferenceFields{value, 1},
           "a class's reference fields are not where they were expected");
-  // Its queue and its successor. The daemon must not see the referent.
-  Require(FieldsOf(reference).size() == 1 && FieldsOf(reference)[0].count == 2,
+  referent_ =
+      At<int32_t>(jvm_.libjvm().Get("_ZN23java_lang_ref_Reference16_referent_offsetE").address);
+  link_ =
+      At<int32_t>(jvm_.libjvm().Get("_ZN23java_lang_ref_Reference18_discovered_offsetE").address);
+  // Its queue and its successor lie between those.
+  const auto width = static_cast<int32_t>(encoding_.width);
+  Require(FieldsOf(reference).size() == 1 && link_ == referent_ + 3 * width &&
+              FieldsOf(reference)[0] == ReferenceFields{referent_ + width, 2},
           "a Reference has unexpected strong fields");
   Require(ArrayHeaderBytes(LayoutOf(bytes)) - length_ - sizeof(uint32_t) < kWordBytes,
           "an array's length is not where it was expected");
@@ -137,6 +145,11 @@ gco_row_desc Classes::RowOf(Address klass, std::vector<gco_run>& runs) const {
       runs.push_back(Slots(fields.offset, {.addend = fields.count}));
     }
     if (KindOf(klass) == mirror_kind_) runs.push_back(static_fields_);
+    if (IsReference(klass)) {
+      gco_run& weak = runs.emplace_back(Slots(referent_, {.addend = 2}));
+      weak.stride = link_ - referent_;
+      weak.strength = kWeakStrength;
+    }
     if (IsDeferred(klass)) {
       row.kind = GCO_ROW_DEFERRED;
     } else {

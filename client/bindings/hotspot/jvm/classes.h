@@ -19,6 +19,9 @@ class Classes {
     bool operator==(const ReferenceFields&) const = default;
   };
 
+  // Of a Reference's referent, and of its link in HotSpot's lists.
+  static constexpr uint32_t kWeakStrength = 1;
+
   // Call after start-up. With `defer_strings`, HotSpot marks every String itself.
   Classes(const Jvm& jvm, bool defer_strings);
 
@@ -36,8 +39,9 @@ class Classes {
   int32_t LayoutOf(Address klass) const { return At<int32_t>(klass + layout_); }
   uint16_t KindOf(Address klass) const { return At<uint16_t>(klass + layout_ + sizeof(int32_t)); }
   std::span<const ReferenceFields> FieldsOf(Address klass) const;
-  // References, mirrors, class loaders and stack chunks are deferred, since HotSpot does more to
-  // them than scan. They have no size, as it then counts their bytes too.
+  // Mirrors, class loaders and stack chunks are deferred, since HotSpot does more to them than
+  // scan. They have no size, as it then counts their bytes too. It does more to a Reference only if
+  // the referent or the link leads to an unmarked object, so those two slots are weak.
   gco_row_desc RowOf(Address klass, std::vector<gco_run>& runs) const;
 
   Address ClassOf(Address object) const {
@@ -57,15 +61,22 @@ class Classes {
   uint32_t ReferenceArrayLength(Address object) const {
     return IsReferenceArray(LayoutOf(ClassOf(object))) ? At<uint32_t>(object + length_) : 0;
   }
-  // Calls visit(slot, target) for each reference in the part of an object that lies in `window`.
-  // Not for a deferred object.
+  Address Load(Address slot) const {
+    const uint64_t raw = encoding_.width == 4 ? Acquire<uint32_t>(slot) : Acquire(slot);
+    return raw == 0 ? 0 : encoding_.base + (raw << encoding_.shift);
+  }
+  // 0 if it has none, or HotSpot has discovered the Reference.
+  Address UndiscoveredReferent(Address reference) const {
+    return Load(reference + link_) == 0 ? Load(reference + referent_) : 0;
+  }
+  // Calls visit(slot, target) for each strong reference in the part of an object that lies in
+  // `window`. Not for a deferred object.
   template <typename Visit>
   void ForEachReference(Address object, Extent window, Visit visit) const {
     const auto visit_slots = [&](Address first, uint64_t count) {
       const Address end = std::min(first + count * encoding_.width, window.end());
       for (Address slot = std::max(first, window.start); slot < end; slot += encoding_.width) {
-        const uint64_t raw = encoding_.width == 4 ? Acquire<uint32_t>(slot) : Acquire(slot);
-        if (raw != 0) visit(slot, encoding_.base + (raw << encoding_.shift));
+        if (const Address target = Load(slot)) visit(slot, target);
       }
     };
     const Address klass = ClassOf(object);
@@ -82,6 +93,12 @@ class Classes {
   bool IsOnlyScanned(Address klass) const {
     return LayoutOf(klass) < 0 || KindOf(klass) == plain_kind_;
   }
+  bool IsReference(Address klass) const { return KindOf(klass) == reference_kind_; }
+  // A stack chunk has slots that its row does not describe.
+  bool IsDeferredWithAllSlots(Address klass) const {
+    return KindOf(klass) == mirror_kind_ || KindOf(klass) == loader_kind_ ||
+           klass == deferred_string_;
+  }
 
  private:
   struct Bits {
@@ -94,7 +111,7 @@ class Classes {
   uint32_t ArrayHeaderBytes(int32_t layout) const { return array_header_.In(layout); }
   bool IsReferenceArray(int32_t layout) const { return layout >> tag_shift_ == reference_tag_; }
   bool IsDeferred(Address klass) const {
-    return KindOf(klass) != plain_kind_ || klass == deferred_string_;
+    return (KindOf(klass) != plain_kind_ && !IsReference(klass)) || klass == deferred_string_;
   }
   void ReadEncodings();
   Address Named(std::string_view name) const;
@@ -128,9 +145,13 @@ class Classes {
   gco_encoding_desc encoding_{};
   int32_t length_ = 0;
   gco_run static_fields_{};
+  int32_t referent_ = 0;
+  int32_t link_ = 0;  // the field `discovered`
 
   uint16_t plain_kind_ = 0;
   uint16_t mirror_kind_ = 0;
+  uint16_t reference_kind_ = 0;
+  uint16_t loader_kind_ = 0;
   Address deferred_string_ = 0;
 };
 

@@ -5,7 +5,7 @@ file(GLOB lucene /usr/share/java/lucene-core-8*.jar)
 set(classes ${PROJECT_BINARY_DIR}/tests/classes)
 string(JOIN : class_path ${classes} /usr/share/java/h2.jar ${lucene})
 
-set(sources Breathing Churn DuringClosure Heaps Native Popular Programs Semantics)
+set(sources Breathing Churn DuringClosure Heaps Moving Native Popular Programs Referents Semantics)
 list(TRANSFORM sources REPLACE .+ ${CMAKE_CURRENT_SOURCE_DIR}/java/\\0.java)
 list(APPEND sources ${PROJECT_SOURCE_DIR}/scripts/JavacHeap.java)
 add_custom_command(OUTPUT ${classes}/Heaps.class
@@ -30,7 +30,7 @@ set_target_properties(hotspot_faults java_embedder java_native PROPERTIES
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-gcoffload_test(hotspot_test SOURCES agent_test.cc cycles_test.cc no_harm_test.cc
+gcoffload_test(hotspot_test SOURCES agent_test.cc cycles_test.cc no_harm_test.cc update_test.cc
                LINK test_process gcoffload_shm nlohmann_json::nlohmann_json
                NEEDS gcoffloadd gcoffload_cli forbid hotspot_faults java_embedder java_native java_programs
                LABEL hotspot)

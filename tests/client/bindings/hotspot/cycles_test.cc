@@ -108,6 +108,19 @@ TEST_P(JavaCycles, VerifyingCatchesAndMendsLostMarks) {
   EXPECT_NE(outcome_.status, 0);
 }
 
+TEST_P(JavaCycles, ClearTheSameReferences) {
+  Running run = Start(Java(kind_.flags + Command{"Referents", "50000", "2"}), true);
+  ExpectServed(run.ExpectNativeOutput(), kind_, 2);
+  EXPECT_THAT(run.native.out, HasSubstr("500 cleaned, 49500 kept"));
+}
+
+TEST_P(JavaCycles, VerifyingCatchesReferencesThatWereNotHandedBack) {
+  Running run =
+      Start(Java(kind_.flags + Command{"Referents", "50000", "2"}), true, WithFault("lose-weak"));
+  EXPECT_NE(run.process->Wait().status, 0);
+  EXPECT_GE(run.report()["lost_marks"], 100) << run.report();
+}
+
 TEST_P(JavaCycles, AreOffloadedAtTheDefaultSettings) {
   Running run =
       Start(Java(kind_.flags + kind_.verifiers + Command{"-Xms512m", "Heaps", "graph", "40", "5"}),
@@ -283,6 +296,21 @@ TEST_F(JavaLiveBytes, AreCheckedByVerifying) {
   EXPECT_NE(outcome.status, 0);
   EXPECT_GT(run.report()["wrong_counts"], 0) << run.report();
   EXPECT_THAT(outcome.err, HasSubstr("live bytes in the region at"));
+}
+
+TEST_F(Exec, HotSpotDiscoversOnlyTheReferencesThatItMayHaveToClear) {
+  Running run = Start(Java(
+      kG1Full.flags + Command{"-Xlog:gc+phases+ref=debug", "-Xmn256m", "Referents", "50000", "1"}));
+  const std::string log = run.process->Wait().out;
+  ExpectServed(run.report(), kG1Full, 2);
+  const std::regex count("WeakReference:[^D]*Discovered: ([0-9]+)");
+  int discovered = 0;
+  for (std::sregex_iterator match(log.begin(), log.end(), count); match != decltype(match)();
+       ++match) {
+    discovered = std::stoi((*match)[1]);
+  }
+  EXPECT_GE(discovered, 500) << log;
+  EXPECT_LT(discovered, 5000);
 }
 
 class JavaPrograms : public Exec {

@@ -2,9 +2,12 @@
 //
 //   lose           hides the references of Churn's nodes from the daemon
 //   lose-arrays    hides those of all arrays
+//   lose-weak      lists no Reference whose referent is unmarked
+//   lose-slots     lists half of the slots
 //   miscount       gives Churn's nodes another size
 //   signal N PID   stops the daemon before its third cycle's first closure, and sends it signal N
 //                  while that call waits
+//   signal-search N PID   the same in its second search for slots
 //   slow           makes each cycle take two seconds longer
 //   hold FOLDER    creates FOLDER/held when the first concurrent closure is done, and keeps it
 //                  pending until FOLDER/go exists
@@ -34,6 +37,17 @@ std::optional<std::istringstream> Fault(const std::string& name) {
   return std::nullopt;
 }
 
+void StopAndSignal(std::istringstream& fault) {
+  int number = 0;
+  pid_t daemon = 0;
+  fault >> number >> daemon;
+  kill(daemon, SIGSTOP);
+  std::thread([=] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    kill(daemon, number);
+  }).detach();
+}
+
 }  // namespace
 
 gco_status gco_row_add(gco_heap* heap, const gco_row_desc* desc, uint32_t* row) {
@@ -53,16 +67,21 @@ gco_status gco_pre_closure(gco_heap* heap) {
   static int cycles = 0;
   const gco_status status = REAL(gco_pre_closure)(heap);
   if (Fault("slow")) std::this_thread::sleep_for(std::chrono::seconds(2));
-  if (auto fault = Fault("signal"); fault && ++cycles == 3) {
-    int number = 0;
-    pid_t daemon = 0;
-    *fault >> number >> daemon;
-    kill(daemon, SIGSTOP);
-    std::thread([=] {
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));
-      kill(daemon, number);
-    }).detach();
-  }
+  if (auto fault = Fault("signal"); fault && ++cycles == 3) StopAndSignal(*fault);
+  return status;
+}
+
+gco_status gco_post_closure(gco_heap* heap, uint32_t strengths, gco_list* dead) {
+  const gco_status status = REAL(gco_post_closure)(heap, strengths, dead);
+  if (Fault("lose-weak")) dead->count = 0;
+  return status;
+}
+
+gco_status gco_find_slots(gco_heap* heap, const gco_slot_query* query, gco_slots* found) {
+  static int searches = 0;
+  if (auto fault = Fault("signal-search"); fault && ++searches == 2) StopAndSignal(*fault);
+  const gco_status status = REAL(gco_find_slots)(heap, query, found);
+  if (Fault("lose-slots")) found->slot_count /= 2;
   return status;
 }
 

@@ -70,6 +70,7 @@ inline void ExpectServed(const json& report, const Kind& kind, int at_least) {
     EXPECT_GE(report["verified"], at_least) << report;
     EXPECT_EQ(report["lost_marks"], 0);
     EXPECT_EQ(report["wrong_counts"], 0) << report;
+    EXPECT_EQ(report.value("missed_slots", 0), 0) << report;
   }
 }
 

@@ -2,24 +2,12 @@
 #include <algorithm>
 #include <array>
 
-#include "client/bindings/hotspot/collectors/collector.h"
+#include "client/bindings/hotspot/collectors/shenandoah/reference_update.h"
 
 namespace gcoffload::hotspot {
 namespace {
 
 constexpr size_t kClosureWords = 12;
-
-// The start of a ShenandoahMarkingContext.
-struct Context {
-  Address shift;
-  Address heap_start;
-  uint64_t heap_words;
-  Address bitmap;
-  uint64_t bits;
-  Address bitmap_tops;
-  Address mark_starts;
-  Address mark_starts_by_address;
-};
 
 Collector::Traits TraitsOf(const Jvm& jvm) {
   const std::string mode(jvm.TextFlag("ShenandoahGCMode"));
@@ -54,23 +42,21 @@ class Shenandoah : public Collector {
     return terminators.PointedAtBy(task);
   }
 
-  Regions Survey(Address, const Terminators&) override {
-    if (context_ == 0) FindContext();
-    const Extent heap = jvm_.reserved();
-    Regions regions{region_shift()};
-    for (size_t index = 0; index < heap.size >> regions.shift; ++index) {
-      const Address bottom = heap.start + (index << regions.shift);
-      const Address mark_start = At(At<Context>(context_).mark_starts + index * kWordBytes);
-      Require(mark_start - bottom <= uint64_t{1} << regions.shift,
-              "a region's top-at-mark-start is outside it");
-      regions.all.push_back({bottom, mark_start, mark_start});
-    }
-    return regions;
+  void AddHooks(Common& common, std::vector<TaskHook>& hooks) override {
+    if (!common.settings.disabled) hooks.push_back(update_.emplace(common, heap_, traits()).Hook());
   }
 
-  std::unique_ptr<Bitmap> FindBitmap(const Classes&) override {
-    return std::make_unique<TwoStrengthBitmap>(At<Context>(context_).bitmap);
+  void NoteCycle() noexcept override {
+    if (update_) update_->NoteCycle();
   }
+
+  Regions Survey(Address, const Terminators&) override { return heap_.MarkedRegions(); }
+
+  std::unique_ptr<Bitmap> FindBitmap(const Classes&) override {
+    return std::make_unique<TwoStrengthBitmap>(heap_.bitmap());
+  }
+
+  void NoteOffload(const Regions& regions) override { heap_.AdvancePacer(regions.UsedBytes()); }
 
   bool FindLiveCounts(Address closure, Address) override {
     const uint64_t flag = WeakFlagOf(closure);
@@ -88,7 +74,7 @@ class Shenandoah : public Collector {
   // A worker's cache has a 16-bit count of words for each region, so this takes several flushes.
   // Each region of a humongous object counts its own part.
   void AddLive(uint32_t worker, std::span<LiveBytes> live) override {
-    const uint64_t region_bytes = uint64_t{1} << region_shift();
+    const uint64_t region_bytes = uint64_t{1} << heap_.region_shift();
     for (bool more = true; more;) {
       more = false;
       uint16_t* const cache = get_cache_(jvm_.heap(), worker);
@@ -109,48 +95,26 @@ class Shenandoah : public Collector {
     }
   }
 
-  bool Cancelled() const override {
-    std::array<Address, 2> terminator{0, jvm_.heap()};  // a vtable, which is not used, and the heap
-    return is_cancelled_(terminator.data());
-  }
+  bool Cancelled() const override { return heap_.IsCancelled(); }
 
  private:
-  uint32_t region_shift() const { return At<uint32_t>(region_shift_); }
-
-  void FindContext() {
-    const Extent heap = jvm_.reserved();
-    const std::vector<Address> fields =
-        Peek(jvm_.heap(), jvm_.structs().SizeOf("ShenandoahHeap") / kWordBytes);
-    context_ = fields[Search(fields, 1, "Shenandoah's marking context", [&](const Address* field) {
-      const std::vector<Address> words = Peek(*field, sizeof(Context) / kWordBytes);
-      const auto& context = At<Context>(reinterpret_cast<Address>(words.data()));
-      return context.heap_start == heap.start && context.heap_words == heap.size / kWordBytes &&
-             context.bits == 2 * heap.size >> jvm_.granule_shift() &&
-             context.mark_starts_by_address ==
-                 context.mark_starts - (heap.start >> region_shift()) * kWordBytes;
-    })];
-  }
-
   // The flag follows the closure's pointer to the context.
   uint64_t WeakFlagOf(Address closure) const {
     for (size_t word = 1; word < kClosureWords; ++word) {
-      if (At(closure + word * kWordBytes) == context_) return (word + 1) * kWordBytes;
+      if (At(closure + word * kWordBytes) == heap_.context()) return (word + 1) * kWordBytes;
     }
     return 0;
   }
 
   const Jvm& jvm_;
-  const Address region_shift_ =
-      jvm_.structs().Field("ShenandoahHeapRegion", "RegionSizeBytesShift");
+  ShenandoahHeap heap_{jvm_};
+  std::optional<ReferenceUpdate> update_;
   uint16_t* (*const get_cache_)(Address heap, uint32_t worker) =
       jvm_.libjvm().Function<uint16_t*(Address, uint32_t)>(
           "_ZN14ShenandoahHeap18get_liveness_cacheEj");
   void (*const flush_cache_)(Address heap, uint32_t worker) =
       jvm_.libjvm().Function<void(Address, uint32_t)>(
           "_ZN14ShenandoahHeap20flush_liveness_cacheEj");
-  bool (*const is_cancelled_)(void* terminator) = jvm_.libjvm().Function<bool(void*)>(
-      "_ZN30ShenandoahTerminatorTerminator23should_exit_terminationEv");
-  Address context_ = 0;
 };
 
 }  // namespace
