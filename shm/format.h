@@ -266,7 +266,7 @@ constexpr bool IsPending(const Item& item) {
   return item.kind == ItemKind::kWeak || item.kind == ItemKind::kEphemeron;
 }
 
-// FindSlots lists addresses. With this bit, one is of an object that only the VM can scan.
+// FindSlots lists addresses. With this bit, one is of an object that cannot be read.
 inline constexpr uint64_t kWholeObject = uint64_t{1} << 63;
 inline constexpr uint64_t kMaxTargetRegions = 1 << 24;
 

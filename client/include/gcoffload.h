@@ -517,14 +517,18 @@ typedef struct gco_slot_query {
 typedef struct gco_slots {
   void* const* slots;
   size_t slot_count;
-  /* Marked objects that may have more: deferred ones, and any that cannot be read. */
-  void* const* objects;
-  size_t object_count;
+  /* Marked objects that contradict the description, and may have more. */
+  void* const* unreadable;
+  size_t unreadable_count;
 } gco_slots;
 
 /* For a collector that moves objects: lists the slots of all marked objects that point into some
  * regions, whatever their strength. Preset objects count, and no closure need have run, so a VM
- * that has its marks already can preset them and call this straight after gco_pre_closure.
+ * that has its marks already can preset them and call this straight after gco_pre_closure. Of a
+ * deferred object, only the slots of its runs are listed.
+ *
+ * In a typed space each mark must be on an object. If no run has a negative or unaligned offset,
+ * the CPU engine then needs little more time than it takes to read the heap.
  *
  * In a concurrent cycle each slot is read at some moment since gco_prepare. Only the calling thread
  * waits, and the daemon leaves one core to the VM. */
@@ -690,7 +694,7 @@ typedef struct gco_worker {
   uint32_t struct_size;
   uint32_t ran; /* 0: it took no part, which differs from taking no time */
   uint64_t time_ns;
-  uint64_t objects; /* objects marked, or in a root scan, roots added */
+  uint64_t objects; /* objects marked, or roots added, or slots found */
   uint64_t steals;
 } gco_worker;
 

@@ -103,6 +103,7 @@ class ChainFollower {
     const bool exclusive = burst_.exclusive;
     const auto link_at = static_cast<int64_t>(slots.first + link * sizeof(Slot));
     const uint64_t others = slots.mask & ~(uint64_t{1} << link);
+    const format::Run* const weak_run = slots.weak_run;
     const Window* window = &layout.Find(head);
     VmAddress object = head;
     Slot* end = packed_end;
@@ -122,6 +123,8 @@ class ChainFollower {
         break;  // relaxed: the bit only picks the one worker that scans the object
       }
       Filter::Pack(bytes + slots.first, others, end);
+      if (weak_run != nullptr) [[unlikely]]
+        objects_.PutOffWeak(*window, object, *weak_run);
       if (counting_) [[unlikely]]
         objects_.Count(*window, object, type);
       // Spaces are page-aligned, so addresses in one page are in one sheet.

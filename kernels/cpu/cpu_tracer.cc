@@ -133,6 +133,7 @@ void CpuTracer::Release() {
     state.work.Trim();
     state.shelf.work.Trim();
     state.found.Trim();
+    state.put_off.Trim();
   });
 }
 
@@ -146,6 +147,7 @@ void CpuTracer::Work(uint32_t worker) {
     state.pass.Use(gang_.workers() <= MarkGate::kMostWorkers ? &gate_ : nullptr);
     WorkUntilDone(worker, state, gang_.BeginTurn(scope.start()));
     state.pass.Unshare();
+    while (SettleWeak(state)) continue;
   } else {
     Stop(OutOfMemory("worker states"));
   }
@@ -222,7 +224,19 @@ Status CpuTracer::CheckUp(WorkerState& state, Clock::time_point now) {
 }
 
 bool CpuTracer::FindWork(uint32_t worker, WorkerState& state) {
-  return TakeRoots(state) || Steal(worker, state) || (Alone() && Refill(state));
+  return TakeRoots(state) || Steal(worker, state) || SettleWeak(state) ||
+         (Alone() && Refill(state));
+}
+
+// False if there was none.
+bool CpuTracer::SettleWeak(WorkerState& state) {
+  if (state.put_off.empty()) return false;
+  GeneralMarker(*job_, state).SettleWeak(kBurstEffort);
+  if (const Status status = CheckUp(state, Clock::now()); !status.ok()) {
+    state.put_off.Clear();
+    Stop(status, state.fault);
+  }
+  return true;
 }
 
 // The roots stay in the frontier's storage, which nobody else uses while they are an offer.

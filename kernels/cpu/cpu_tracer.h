@@ -42,6 +42,7 @@ class CpuTracer final : public Tracer, private Gang::Task {
   uint32_t workers() const { return std::min(gang_.workers(), job_->most_workers); }
   void WorkUntilDone(uint32_t worker, WorkerState& state, Gang::Turn turn);
   bool FindWork(uint32_t worker, WorkerState& state);
+  bool SettleWeak(WorkerState& state);
   bool TakeRoots(WorkerState& state);
   bool Steal(uint32_t worker, WorkerState& state);
   void Shelve(WorkerState& state, bool everything);

@@ -202,6 +202,8 @@ class FastLoop {
         continue;
       }
       Filter::Pack(window.BytesOf(object) + slots.first, slots.mask, end);
+      if (slots.weak_run != nullptr) [[unlikely]]
+        objects.PutOffWeak(window, object, *slots.weak_run);
       if (slots.tail_count > kMaskSlots) {
         QueueTail(window, object, slots);
       } else if (slots.has_tail) {

@@ -66,6 +66,15 @@ void GeneralMarker::Scan(const SlotRange& range) {
   for (uint64_t i = 0; i < range.count; ++i) ScanElement(heap_, strong_, range, i, *this);
 }
 
+void GeneralMarker::Scan(const WeakSlot& slot) {
+  const SlotRange range{.object = slot.object, .space = slot.space, .strength = slot.strength};
+  ScanSlot(heap_, strong_, range, slot.object + int64_t{slot.offset}, *this);
+}
+
+void GeneralMarker::SettleWeak(size_t most) {
+  for (; most != 0 && !state_.put_off.empty(); --most) Scan(state_.put_off.Pop());
+}
+
 void GeneralMarker::Count(const SpaceView& space, VmAddress object) {
   CountObject(heap_, space, object, state_.census);
 }

@@ -35,6 +35,12 @@ class GeneralMarker {
   void Count(const SpaceView& space, VmAddress object);
   void Follow(VmAddress address, bool conservative);
 
+  void PutOff(const WeakSlot& slot) {
+    if ((strong_ >> slot.strength & 1) != 0 || !state_.put_off.Push(slot)) Scan(slot);
+  }
+  // Those that have been put off, up to this many. That adds no work.
+  void SettleWeak(size_t most);
+
   // The visitor of kernels/model/scan.h.
   void Slots(const SlotRange& range);
   void Claim(const Target& target, Origin origin);
@@ -42,6 +48,7 @@ class GeneralMarker {
   void Fail(const Fault& fault, Origin origin);
 
  private:
+  void Scan(const WeakSlot& slot);
   void Cache(uint64_t key, int32_t key_offset, CachedRow& cached);
 
   const HeapView& heap_;

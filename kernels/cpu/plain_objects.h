@@ -13,6 +13,7 @@ struct PlainSlots {
   bool has_tail;
   int64_t tail;  // consecutive slots
   uint64_t tail_count;
+  const format::Run* weak_run;  // for PutOffWeak, or null
 };
 
 // Copied into a loop's registers. Each `object` lies in its `window`.
@@ -90,6 +91,17 @@ class PlainObjects {
     }
   }
 
+  void PutOffWeak(const Window& window, VmAddress object, const format::Run& run) const {
+    for (int64_t i = 0; i < run.count.addend; ++i) {
+      const int64_t offset = run.offset + i * run.stride;
+      if (!IsReference(general_.heap().encodings[0],
+                       LoadOnce<Slot>(window.BytesOf(object) + offset))) {
+        continue;
+      }
+      general_.PutOff({object, static_cast<int32_t>(offset), run.strength, window.space_number});
+    }
+  }
+
   // For the census.
   void Count(const Window& window, VmAddress object, uint64_t type) const {
     if (Layout::KindOf(window) == format::SpaceKind::kBlocks && type < kIrregularBlock) {
@@ -126,6 +138,10 @@ class PlainObjects {
     if (entry.key != key) return false;
     slots = {entry.mask_offset, entry.slot_mask};
     if (entry.shape == RowShape::kMask) return true;
+    if (entry.shape == RowShape::kMaskAndWeakRun) {
+      slots.weak_run = &general_.heap().runs[entry.tail_run];
+      return true;
+    }
     if (entry.shape != RowShape::kMaskAndTail) return false;
     const format::Run& run = general_.heap().runs[entry.tail_run];
     slots.has_tail = true;

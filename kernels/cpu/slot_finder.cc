@@ -4,7 +4,7 @@ namespace gcoffload {
 
 Status SlotFinder::Find(Job& job, const SlotQuery& query, PageVector<VmAddress>& found) {
   const HeapView& heap = job.model.view();
-  bool has_memory = walks_.Reserve();
+  bool has_memory = walks_.Reserve() && sieve_.Build(heap, query);
   pieces_.Clear();
   for (uint32_t space = 0; space < heap.space_count; ++space) {
     const SpaceView& view = heap.spaces[space];
@@ -26,7 +26,7 @@ Status SlotFinder::Find(Job& job, const SlotQuery& query, PageVector<VmAddress>&
 
   job.stats.batch_size = std::max(job.stats.batch_size, batch_size());
   walks_.MergeInto(job.timings, Phase::kFindSlots);
-  walks_.ForEach([&](uint32_t, SlotWalk& walk) {
+  walks_.ForEach([&](uint32_t, Walk& walk) {
     job.stats.workers_cpu += std::exchange(walk.cpu, {});
     if (found.empty()) found.swap(walk.found);
     if (outcome_.ok() && !found.Append(walk.found)) outcome_ = OutOfMemory("slots");
@@ -36,12 +36,10 @@ Status SlotFinder::Find(Job& job, const SlotQuery& query, PageVector<VmAddress>&
 }
 
 void SlotFinder::Work(uint32_t worker) {
-  SlotWalk& walk = walks_.For(worker);
-  const bool is_ready = walk.timing.ran || walk.Begin(job_->model.view());
+  Walk& walk = walks_.For(worker);
   const WorkerScope scope(walk.timing);
   const Clock::duration cpu_before = CpuTime();
-  const Status status =
-      is_ready ? TakePieces(walk, gang_.BeginTurn(scope.start())) : OutOfMemory("worker states");
+  const Status status = TakePieces(walk, gang_.BeginTurn(scope.start()));
   walk.cpu += CpuTime() - cpu_before;
   if (status.ok()) return;
   Finish();
@@ -49,7 +47,7 @@ void SlotFinder::Work(uint32_t worker) {
   if (outcome_.ok()) outcome_ = status;
 }
 
-Status SlotFinder::TakePieces(SlotWalk& walk, Gang::Turn turn) {
+Status SlotFinder::TakePieces(Walk& walk, Gang::Turn turn) {
   const Job& job = *job_;
   for (Clock::time_point before = turn.start; !finished();) {
     const size_t index = next_.fetch_add(1, std::memory_order_relaxed);
@@ -57,8 +55,10 @@ Status SlotFinder::TakePieces(SlotWalk& walk, Gang::Turn turn) {
     if (index + 1 == pieces_.size()) Finish();
     const auto [space, chunk] = pieces_[index];
     const size_t had = walk.found.size();
-    GCO_RETURN_IF_ERROR(walk.Search(job, query_, job.model.view().spaces[space], chunk));
+    GCO_RETURN_IF_ERROR(
+        SearchChunk(job, query_, sieve_, job.model.view().spaces[space], chunk, walk.found));
     const size_t added = walk.found.size() - had;
+    walk.timing.objects += added;
     if (listed_.fetch_add(added, std::memory_order_relaxed) + added > job.ledger.max_items()) {
       return job.ledger.OverLimit();
     }

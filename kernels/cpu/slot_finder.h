@@ -20,13 +20,20 @@ class SlotFinder final : private Gang::Task {
     uint32_t chunk;
   };
 
+  struct Walk {
+    PageVector<VmAddress> found;
+    WorkerTiming timing;  // its objects are the slots found
+    Clock::duration cpu{};
+  };
+
   void Work(uint32_t worker) override;
-  Status TakePieces(SlotWalk& walk, Gang::Turn turn);
+  Status TakePieces(Walk& walk, Gang::Turn turn);
 
   Gang& gang_;
-  WorkerStateSet<SlotWalk> walks_;
+  WorkerStateSet<Walk> walks_;
   const Job* job_ = nullptr;
   SlotQuery query_{};
+  Sieve sieve_;
   PageVector<Piece> pieces_;
   // Those not yet taken are the task's one offer. Relaxed: these only deal out and count.
   std::atomic<size_t> next_ = 0;

@@ -20,8 +20,18 @@ struct alignas(64) Shelf {
   std::atomic<bool> stocked = false;  // written under the lock; a hint to those without it
 };
 
+// By the time that a worker has nothing else to do, most weak slots' targets are marked, and those
+// slots then need no item.
+struct WeakSlot {
+  VmAddress object;
+  int32_t offset;
+  uint8_t strength;
+  uint8_t space;
+};
+
 struct WorkerState {
   Frontier work;
+  PageVector<WeakSlot> put_off;  // empty outside the worker's task
   PageVector<format::Item> found;
   // Targets of recent references and near misses, so that `found` does not fill with repeats.
   std::array<VmAddress, 256> recent_targets{};

@@ -55,6 +55,11 @@ class Text {
   size_t length_ = 0;
 };
 
+const char* CountedIn(Phase phase) {
+  if (phase == Phase::kScanRoots) return "Roots";
+  return phase == Phase::kFindSlots ? "Slots" : "Objects";
+}
+
 }  // namespace
 
 std::optional<Phase> PhaseNamed(std::string_view name) {
@@ -105,7 +110,7 @@ size_t PhaseTimings::Format(std::span<char> buffer) const {
       continue;
     }
     text.Summarize(depth, info.title, " (ms)", parts, time);
-    text.Summarize(depth + 1, info.phase == Phase::kScanRoots ? "Roots" : "Objects", "", parts,
+    text.Summarize(depth + 1, CountedIn(info.phase), "", parts,
                    [](const WorkerTiming& worker) { return static_cast<double>(worker.objects); });
     if (std::ranges::any_of(parts, &WorkerTiming::steals)) {
       text.Summarize(depth + 1, "Steals", "", parts,

@@ -53,9 +53,10 @@ constexpr bool IsNear(int64_t offset) {
 }
 
 enum class RowShape : uint8_t {
-  kNone,         // an empty place of the index
-  kMask,         // plain: strong slots of encoding 0 where `slot_mask` says
-  kMaskAndTail,  // plain: those, and one run of consecutive such slots
+  kNone,            // an empty place of the index
+  kMask,            // plain: strong slots of encoding 0 where `slot_mask` says
+  kMaskAndTail,     // plain: those, and one run of consecutive such slots
+  kMaskAndWeakRun,  // those, and one short run of weak slots of encoding 0, named by `tail_run`
   kGeneral,
 };
 

@@ -28,17 +28,31 @@ class RowShaper {
     if (row.kind == format::RowKind::kRedirect) return SlowCause::kRedirects;
     for (uint32_t i = 0; i < row.run_count; ++i) {
       const format::Run& run = heap_.runs[row.first_run + i];
-      if (run.kind != format::RunKind::kSlots || run.strength != 0) return SlowCause::kWeakRun;
+      const bool is_weak = run.kind != format::RunKind::kSlots || run.strength != 0;
+      if (is_weak && (entry.shape != RowShape::kMask || !IsShort(run))) return SlowCause::kWeakRun;
       if (run.encoding != 0) return SlowCause::kRunEncoding;
       if (heap_.encodings[0].weak_mask != 0) return SlowCause::kWeakTag;
       if (run.first.width != 0) return SlowCause::kVariableFirst;
+      if (is_weak) {
+        entry.shape = RowShape::kMaskAndWeakRun;
+        entry.tail_run = row.first_run + i;
+        continue;
+      }
       if (run.count.width == 0 && AddSlots(run)) continue;
       if (!IsTail(run)) return SlowCause::kIrregularTail;
+      if (entry.shape == RowShape::kMaskAndWeakRun) return SlowCause::kWeakRun;
       if (entry.shape == RowShape::kMaskAndTail) return SlowCause::kSecondTail;
       entry.shape = RowShape::kMaskAndTail;
       entry.tail_run = row.first_run + i;
     }
     return FitMask(entry) ? SlowCause::kNone : SlowCause::kScatteredSlots;
+  }
+
+  bool IsShort(const format::Run& run) const {
+    const int64_t count = run.count.addend;
+    return run.kind == format::RunKind::kSlots && run.pattern == 1 && run.first.addend == 0 &&
+           run.count.width == 0 && count > 0 && count <= 4 && IsNear(run.offset) &&
+           IsNear(run.offset + (count - 1) * run.stride);
   }
 
   bool IsTail(const format::Run& run) const {

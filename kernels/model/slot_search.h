@@ -3,7 +3,7 @@
 // An engine walks the marks, and gives each object to SearchObject with a sink of its own:
 //
 //   void Slots(const SlotRange&);   some time, call SearchElement for each element
-//   void Add(VmAddress);            a slot, or an object with format::kWholeObject
+//   void Add(VmAddress);            a slot, or an unreadable object with format::kWholeObject
 #pragma once
 
 #include "kernels/model/scan.h"
@@ -46,16 +46,14 @@ GCO_HOST_DEVICE inline void SearchObject(const HeapView& heap, const SlotQuery& 
       if (range.encoding == encoding) sink.Slots(range);
     }
     GCO_HOST_DEVICE void Claim(const Target& /*target*/, Origin /*origin*/) {}
-    GCO_HOST_DEVICE void Note(const format::Item& item) {
-      is_for_vm |= item.kind == format::ItemKind::kObject;
-    }
+    GCO_HOST_DEVICE void Note(const format::Item& /*item*/) {}
     GCO_HOST_DEVICE void Fail(const Fault& /*fault*/, Origin origin) {
-      is_for_vm |= origin.object == VmAddress::kNull;
+      is_unreadable |= origin.object == VmAddress::kNull;
     }
 
     Sink& sink;
     uint32_t encoding;
-    bool is_for_vm;
+    bool is_unreadable;
   };
   // A preset mark need not be on an object.
   if (space.kind != format::SpaceKind::kTyped &&
@@ -64,7 +62,7 @@ GCO_HOST_DEVICE inline void SearchObject(const HeapView& heap, const SlotQuery& 
   }
   Visitor visitor{sink, query.encoding, false};
   ScanObject(heap, object, visitor);
-  if (visitor.is_for_vm) sink.Add(object + format::kWholeObject);
+  if (visitor.is_unreadable) sink.Add(object + format::kWholeObject);
 }
 
 }  // namespace gcoffload

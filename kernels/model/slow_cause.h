@@ -9,7 +9,7 @@ namespace gcoffload {
 #define GCO_FOR_EACH_SLOW_CAUSE(CAUSE)                                                        \
   CAUSE(kNone, "", "")                                                                        \
   CAUSE(kDeferredRow, "row", "is deferred")                                                   \
-  CAUSE(kWeakRun, "row", "has weak slots or ephemerons")                                      \
+  CAUSE(kWeakRun, "row", "has ephemerons or many weak slots")                                 \
   CAUSE(kRunEncoding, "row", "has a run that is not of encoding 0")                           \
   CAUSE(kVariableFirst, "row", "has a run whose first element is read from the object")       \
   CAUSE(kIrregularTail, "row", "has a long run that is not consecutive slots near its start") \

@@ -343,7 +343,7 @@ std::vector<VmAddress> ReferenceMarker::FindSlots(uint32_t encoding,
       if (target && wanted(*target)) found.push_back(slot);
     };
     std::vector<Item> deferred;
-    if (!Tracer(*this, 0, deferred).VisitSlots(object, visit) || !deferred.empty()) {
+    if (!Tracer(*this, 0, deferred).VisitSlots(object, visit)) {
       found.push_back(object + format::kWholeObject);
     }
   };

@@ -38,7 +38,7 @@ class ReferenceMarker {
   std::vector<format::Item> PostClosure(uint32_t strengths);
 
   // The marked objects' slots of one encoding whose targets are `wanted`, and with
-  // format::kWholeObject, the objects that only the VM can scan.
+  // format::kWholeObject, the objects that cannot be read.
   std::vector<VmAddress> FindSlots(uint32_t encoding, const std::function<bool(VmAddress)>& wanted);
 
   uint64_t marked_objects() const { return marked_objects_; }

@@ -161,7 +161,7 @@ Status ClientCollector::FindSlots(const Step& step, std::vector<VmAddress>& foun
   for (void* const slot : std::span(listed.slots, listed.slot_count)) {
     found.push_back(std::bit_cast<VmAddress>(slot));
   }
-  for (void* const object : std::span(listed.objects, listed.object_count)) {
+  for (void* const object : std::span(listed.unreadable, listed.unreadable_count)) {
     found.push_back(std::bit_cast<VmAddress>(object) + format::kWholeObject);
   }
   return {};

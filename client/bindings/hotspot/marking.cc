@@ -54,12 +54,12 @@ std::vector<TaskHook> Marking::Hooks() {
 }
 
 void Marking::Work(Address address, uint32_t worker, const Collector::Work& work) {
-  const binding::Seconds cpu_before = CpuTime();
+  const Clock::duration cpu_before = CpuTime();
   task_.Attend([&](TaskRun& task) { Begin(address, task); },
                [&](TaskRun& task) {
                  task.offloads ? task.attempted->offload->Run(worker, work) : work();
                  if (task.verification) task.verification->Run(worker, work);
-                 task.cpu_seconds += (CpuTime() - cpu_before).count();
+                 task.cpu_seconds += binding::Seconds(CpuTime() - cpu_before).count();
                },
                [&](TaskRun& task) { End(task); });
 }

@@ -168,7 +168,8 @@ TEST_P(Cost, TheReportSaysWhatMissedTheFastLoop) {
   vm.roots.push_back(&array);
   const gco_report report = Collect(vm);
   EXPECT_EQ(report.slow_objects, 500);
-  EXPECT_STREQ(report.slow_reason, "500 like those of row 3, which has weak slots or ephemerons");
+  EXPECT_STREQ(report.slow_reason,
+               "500 like those of row 3, which has ephemerons or many weak slots");
   if (GetParam() == GCO_CYCLE_LOCAL) return;
   EXPECT_THAT(RunProgram({Program("gcoffload"), "tenants"}, {daemon_.environment()}).out,
               HasSubstr(report.slow_reason));

@@ -67,9 +67,8 @@ void Classes::CheckWellKnownClasses(bool defer_strings) {
   plain_kind_ = KindOf(Named("java/lang/Object"));
   mirror_kind_ = KindOf(Named("java/lang/Class"));
   reference_kind_ = KindOf(reference);
-  loader_kind_ = KindOf(Named("java/lang/ClassLoader"));
   const std::set<uint16_t> kinds = {plain_kind_, mirror_kind_, reference_kind_, KindOf(bytes),
-                                    loader_kind_};
+                                    KindOf(Named("java/lang/ClassLoader"))};
   Require(kinds.size() == 5 && KindOf(string) == plain_kind_,
           "a class's kind is not where it was expected");
 
@@ -89,6 +88,20 @@ void Classes::CheckWellKnownClasses(bool defer_strings) {
   Require(ArrayHeaderBytes(LayoutOf(bytes)) - length_ - sizeof(uint32_t) < kWordBytes,
           "an array's length is not where it was expected");
   if (defer_strings) deferred_string_ = string;
+  if (jvm_.release().feature == 17) return;
+  stack_chunk_ = Named("jdk/internal/vm/StackChunk");
+  continuations_state_ =
+      Named("jdk/internal/vm/Continuation") + structs_.Field("InstanceKlass", "_init_state");
+}
+
+bool Classes::MayHaveStackChunk(Extent extent) const {
+  if (stack_chunk_ == 0 || Acquire<uint8_t>(continuations_state_) < being_initialized_)
+    return false;
+  // No object ends with its class, so none starts in the last word.
+  for (Address at = extent.start; at + kWordBytes < extent.end(); at += granule_mask_ + 1) {
+    if (ClassOf(at) == stack_chunk_) return true;
+  }
+  return false;
 }
 
 bool Classes::HasKey(Address klass) const {

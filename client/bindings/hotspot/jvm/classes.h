@@ -94,11 +94,8 @@ class Classes {
     return LayoutOf(klass) < 0 || KindOf(klass) == plain_kind_;
   }
   bool IsReference(Address klass) const { return KindOf(klass) == reference_kind_; }
-  // A stack chunk has slots that its row does not describe.
-  bool IsDeferredWithAllSlots(Address klass) const {
-    return KindOf(klass) == mirror_kind_ || KindOf(klass) == loader_kind_ ||
-           klass == deferred_string_;
-  }
+  // Live or dead. Once the program has used a virtual thread, this reads all of the extent.
+  bool MayHaveStackChunk(Extent extent) const;
 
  private:
   struct Bits {
@@ -151,8 +148,11 @@ class Classes {
   uint16_t plain_kind_ = 0;
   uint16_t mirror_kind_ = 0;
   uint16_t reference_kind_ = 0;
-  uint16_t loader_kind_ = 0;
   Address deferred_string_ = 0;
+  // These are 0 in JDK 17.
+  Address stack_chunk_ = 0;
+  Address continuations_state_ = 0;
+  const int32_t being_initialized_ = structs_.Int("InstanceKlass::being_initialized");
 };
 
 }  // namespace gcoffload::hotspot

@@ -128,6 +128,8 @@ TEST_P(JavaCycles, AreOffloadedAtTheDefaultSettings) {
   run.ExpectOutput("built\n");
   EXPECT_GE(Offloaded(run.report(), kind_), 2) << run.report();
   EXPECT_NE(run.report()["saved_cpu_ms"], 0);
+  EXPECT_LT(std::abs(run.report()["saved_cpu_ms"].get<double>()),
+            100 * run.report()["mark_ms"].get<double>());
 }
 
 TEST_P(JavaCycles, SurviveTheDaemonsDeathInAClosure) {

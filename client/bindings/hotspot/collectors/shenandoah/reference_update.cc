@@ -1,7 +1,5 @@
 #include "client/bindings/hotspot/collectors/shenandoah/reference_update.h"
 
-#include <bit>
-
 #include "client/bindings/common/sandbox.h"
 
 namespace gcoffload::hotspot {
@@ -14,10 +12,8 @@ constexpr char kClosure[] = "31ShenandoahConcUpdateRefsClosure";
 
 // What an offloaded update is expected to take until one has been timed.
 constexpr binding::Seconds kCycleTime = 2ms;
-constexpr binding::Seconds kObjectTime = 4ns;
-constexpr binding::Seconds kUnmarkedByteTime = 0.1ns;
-// A prime, so that no layout keeps step.
-constexpr uint64_t kSampledWords = 61;
+constexpr binding::Seconds kSearchedByteTime = 0.1ns;
+constexpr binding::Seconds kWalkedByteTime = 0.2ns;
 
 // Slots. A safepoint waits for one step.
 constexpr size_t kStep = 2048;
@@ -43,12 +39,12 @@ TaskHook ReferenceUpdate::Hook() {
 }
 
 void ReferenceUpdate::Work(const Collector::Work& work) {
-  const binding::Seconds cpu_before = CpuTime();
+  const Clock::duration cpu_before = CpuTime();
   pass_.Attend([&](Pass& pass) { Begin(pass); },
                [&](Pass& pass) {
                  TakePart(pass);
                  work();
-                 pass.cpu_seconds += (CpuTime() - cpu_before).count();
+                 pass.cpu_seconds += binding::Seconds(CpuTime() - cpu_before).count();
                },
                [&](Pass& pass) { End(pass); });
 }
@@ -66,8 +62,6 @@ void ReferenceUpdate::Begin(Pass& pass) {
 
 void ReferenceUpdate::Survey(Pass& pass) {
   pass.searched = heap_.MarkedRegions();
-  const TwoStrengthBitmap bitmap = heap_.bitmap();
-  const Granules granules = Granules::OfHeap(common_.jvm);
   binding::Seconds work = kCycleTime;
   bool follows_searched = false;
   for (size_t index = 0; index < pass.searched.all.size(); ++index) {
@@ -80,15 +74,12 @@ void ReferenceUpdate::Survey(Pass& pass) {
     const bool is_all_marked = watermark == region.limit && region.limit != region.bottom;
     follows_searched = use == Use::kRestOfObject ? follows_searched : is_walked && is_all_marked;
     if (!follows_searched) {
-      work += (watermark - region.bottom) * kUnmarkedByteTime;
+      work += (watermark - region.bottom) * kWalkedByteTime;
       region.limit = region.top = region.bottom;
       continue;
     }
     Require(is_all_marked, "a part of a marked object is newer than the mark");
-    for (uint64_t word = RoundUp(granules.FirstWord(region), kSampledWords);
-         word < granules.EndWord(region); word += kSampledWords) {
-      work += std::popcount(bitmap.ReadEither(word)) * kSampledWords * kObjectTime;
-    }
+    work += (watermark - region.bottom) * kSearchedByteTime;
   }
   pass.work = work;
 }
@@ -102,6 +93,13 @@ void ReferenceUpdate::Search(Pass& pass) {
     if (common_.settings.backs_off() && !policy_.ShouldOffload()) throw Fallback{kBackedOff};
     if (!SandboxAllows(binding::Need::kOffloading)) throw Fallback{kSeccomp};
     if (!common_.heap.shared()) throw Fallback{kNotShared};
+    for (size_t index = 0; index < pass.searched.all.size(); ++index) {
+      const Region& region = pass.searched.all[index];
+      if (classes.MayHaveStackChunk({region.bottom, region.limit - region.bottom})) {
+        LeaveToHotSpot(pass, index);
+      }
+      held_off.Yield();
+    }
     pass.cycle.emplace(common_.described, classes, traits_, pass.searched);
   }
   pass.cycle->Prepare(common_.DueFor(policy_));
@@ -121,11 +119,9 @@ void ReferenceUpdate::Search(Pass& pass) {
   const gco_slots found = pass.cycle->FindSlots(pass.evacuated, pass.searched.shift);
   pass.listed_at = Clock::now();
 
-  const Safepoints::HeldOff held_off(safepoints_);
-  for (const void* const listed : std::span(found.objects, found.object_count)) {
-    const auto object = reinterpret_cast<Address>(listed);
-    if (classes.IsDeferredWithAllSlots(classes.ClassOf(object))) continue;
-    LeaveToHotSpot(pass, (object - granules.start) >> pass.searched.shift);
+  for (const void* const object : std::span(found.unreadable, found.unreadable_count)) {
+    LeaveToHotSpot(pass,
+                   (reinterpret_cast<Address>(object) - granules.start) >> pass.searched.shift);
   }
   pass.slots = {found.slots, found.slot_count};
 }

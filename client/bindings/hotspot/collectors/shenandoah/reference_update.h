@@ -12,7 +12,7 @@
 //
 //   The daemon knows only marked objects. Those made or evacuated since the mark began lie between
 //   a region's top-at-mark-start and its watermark, so a region that has any is left to HotSpot.
-//   So is one with an object that has slots which no row describes, such as a stack chunk.
+//   So is one that may have a stack chunk, whose slots no row describes.
 //
 //   A region's watermark is lowered only when all listed slots are updated, and that is all that
 //   HotSpot is told. After a failure at any earlier step, it walks every region as usual.
