@@ -151,7 +151,7 @@ class Classes {
   Address deferred_string_ = 0;
   // These are 0 in JDK 17.
   Address stack_chunk_ = 0;
-  Address continuations_state_ = 0;
+  Address scopes_state_ = 0;
   const int32_t being_initialized_ = structs_.Int("InstanceKlass::being_initialized");
 };
 

@@ -41,12 +41,13 @@ final class LeastHeap implements Callable<Void> {
   private boolean works(Service service, int mib) throws IOException, InterruptedException {
     try (Scratch logs = new Scratch();
         ServiceJvm jvm = new ServiceJvm(method, service, Collector.G1, mib, null, logs.path())) {
-      jvm.awaitReady();
+      jvm.awaitReady(0);
       if (service.isBatchJob()) {
-        jvm.iterate(1);
+        jvm.startIterating(1);
       } else {
-        jvm.serve(service.rate, method.seconds(), Run.WINDOW);
+        jvm.startServing(service.rate, method.seconds(), Run.WINDOW);
       }
+      jvm.awaitReady(method.seconds());
       System.err.printf("%s in %d MiB: works%n", service, mib);
       return true;
     } catch (ServiceJvm.Failure failure) {

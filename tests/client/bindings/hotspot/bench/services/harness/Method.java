@@ -12,7 +12,7 @@ record Method(
     int boundMs,
     List<String> javaOptions,
     List<String> daemonOptions) {
-  static final int WARM_UP_SECONDS = 4;
+  static final int WARM_UP_SECONDS = 8;
   static final int BOUND_MS = 100;
   static final int RAMP_STEP_SECONDS = 3;
   static final int RAMP_STEP_PERCENT = 10;

@@ -1,7 +1,7 @@
 import java.io.IOException;
 
 /** Finds the highest rate that keeps p99 within a bound. All runs step through the same rates. */
-record Ramp(ServiceJvm jvm, int baseRate, Latencies atBaseRate, int boundMs) {
+record Ramp(Replicas jvms, int baseRate, Latencies atBaseRate, int boundMs) {
   private static final double GROWTH = 1 + Method.RAMP_STEP_PERCENT / 100.0;
   /** About half of the base rate. Below it a step could hold just for having no cycle. */
   private static final int LOWEST_STEP = -7;
@@ -29,7 +29,7 @@ record Ramp(ServiceJvm jvm, int baseRate, Latencies atBaseRate, int boundMs) {
   private boolean holds(int step) throws IOException, InterruptedException, ServiceJvm.Failure {
     int rate = rate(step);
     Latencies latencies =
-        step == 0 ? atBaseRate : jvm.serve(rate, Method.RAMP_STEP_SECONDS, "ramp-" + rate);
+        step == 0 ? atBaseRate : jvms.serve(rate, Method.RAMP_STEP_SECONDS, "ramp-" + rate);
     return latencies.quantileMs(990) <= boundMs;
   }
 

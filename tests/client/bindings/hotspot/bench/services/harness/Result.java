@@ -10,7 +10,17 @@ record Result(String failure, Window window, Quantiles latency, Integer highestR
       double peakMib,
       long cycles,
       long offloaded,
-      long stoppedCycles) {}
+      long stoppedCycles) {
+    Window since(Window before) {
+      return new Window(
+          seconds - before.seconds,
+          cpuSeconds - before.cpuSeconds,
+          peakMib,
+          cycles - before.cycles,
+          offloaded - before.offloaded,
+          stoppedCycles - before.stoppedCycles);
+    }
+  }
 
   record Quantiles(double p50Ms, double p99Ms, double p999Ms) {
     Quantiles(Latencies all) {

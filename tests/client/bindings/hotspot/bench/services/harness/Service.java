@@ -11,22 +11,26 @@ import javax.tools.ToolProvider;
 
 /** The programs that are measured. `least-heap` checks their heaps. */
 enum Service {
-  H2("H2", "H2Orders", 160, 1300),
-  TOMCAT("Tomcat", "TomcatCarts", 160, 300),
-  JENA("Jena", "JenaPeople", 160, 350),
-  SPARK("Spark", "SparkClusters", 192, 0);
+  H2("H2", "H2Orders", 160, 1300, 1),
+  TOMCAT("Tomcat", "TomcatCarts", 160, 300, 1),
+  JENA("Jena", "JenaPeople", 160, 350, 1),
+  FOUR_H2("Four H2s", "H2Orders", 160, 1300, 4),
+  SPARK("Spark", "SparkClusters", 192, 0, 1);
 
   final String title;
   final String mainClass;
   final int leastHeapMib;
   /** Requests a second: what native Shenandoah sustains on one slow core, with some to spare. */
   final int rate;
+  /** JVMs, which share that rate. */
+  final int replicas;
 
-  Service(String title, String mainClass, int leastHeapMib, int rate) {
+  Service(String title, String mainClass, int leastHeapMib, int rate, int replicas) {
     this.title = title;
     this.mainClass = mainClass;
     this.leastHeapMib = leastHeapMib;
     this.rate = rate;
+    this.replicas = replicas;
   }
 
   boolean isBatchJob() {
@@ -50,7 +54,7 @@ enum Service {
   String classPath() throws IOException {
     Stream<Path> jars =
         switch (this) {
-          case H2 -> fromDebian("h2");
+          case H2, FOUR_H2 -> fromDebian("h2");
           case TOMCAT -> fromDebian("tomcat10-embed-core jakarta-annotation-api");
           case JENA -> fromDebian(
               "jena-arq jena-base jena-core jena-iri commons-codec commons-compress commons-csv"
@@ -80,7 +84,7 @@ enum Service {
 
   @Override
   public String toString() {
-    return name().toLowerCase(Locale.ROOT);
+    return name().toLowerCase(Locale.ROOT).replace('_', '-');
   }
 
   /** Debian's jar has this file in another package than its code looks in, so Jena cannot start. */

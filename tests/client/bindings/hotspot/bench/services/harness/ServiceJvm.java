@@ -65,37 +65,30 @@ final class ServiceJvm implements AutoCloseable {
     commands = new PrintStream(process.getOutputStream(), true);
   }
 
-  void awaitReady() throws IOException, InterruptedException, Failure {
-    awaitReady(Instant.now().plus(PATIENCE));
+  void startServing(int rate, int seconds, String name) {
+    commands.println(rate + " " + seconds + " " + folder.resolve(name + ".latencies"));
   }
 
-  /** Returns the latencies, and leaves them in the file of that name. */
-  Latencies serve(int rate, int seconds, String name)
-      throws IOException, InterruptedException, Failure {
-    Path file = folder.resolve(name + ".latencies");
-    commands.println(rate + " " + seconds + " " + file);
-    awaitReady(Instant.now().plusSeconds(seconds).plus(PATIENCE));
-    return Latencies.read(file);
+  Latencies latencies(String name) throws IOException {
+    return Latencies.read(folder.resolve(name + ".latencies"));
   }
 
-  void iterate(int iterations) throws IOException, InterruptedException, Failure {
+  void startIterating(int iterations) {
     commands.println(iterations);
-    awaitReady();
   }
 
   ProcessHandle handle() {
     return daemon == null ? process.toHandle() : process.children().findAny().orElseThrow();
   }
 
-  /** With the daemon's and `gcoffload exec`'s. */
+  /** With `gcoffload exec`'s. */
   double cpuSeconds() throws IOException {
     double own = Usage.cpuSeconds(handle());
-    return daemon == null ? own : own + Usage.cpuSeconds(process.toHandle()) + daemon.cpuSeconds();
+    return daemon == null ? own : own + Usage.cpuSeconds(process.toHandle());
   }
 
-  /** With the daemon's. */
-  double peakMib() throws IOException {
-    return (Usage.status(handle(), "VmHWM") + (daemon == null ? 0 : daemon.peakOwnKib())) / 1024.0;
+  double peakKib() throws IOException {
+    return Usage.status(handle(), "VmHWM");
   }
 
   String gcLog() throws IOException {
@@ -115,7 +108,9 @@ final class ServiceJvm implements AutoCloseable {
     temporaryFiles.close();
   }
 
-  private void awaitReady(Instant deadline) throws IOException, InterruptedException, Failure {
+  /** Until it has loaded its data, or has ended a step that should take `seconds`. */
+  void awaitReady(int seconds) throws IOException, InterruptedException, Failure {
+    Instant deadline = Instant.now().plusSeconds(seconds).plus(PATIENCE);
     Path output = folder.resolve("output.log");
     while (Files.readString(output).lines().filter(Harness.READY::equals).count() == answers) {
       if (!process.isAlive()) {
