@@ -18,9 +18,14 @@ endif()
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME programs)
 set(agents gcoffload_hotspot gcoffload_java_launcher gcoffload_libgc)
-set_target_properties(gcoffload_cli ${agents} PROPERTIES
+set_target_properties(gcoffload_cli gcoffload_libgc PROPERTIES
                       INSTALL_RPATH "$ORIGIN:$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 install(TARGETS gcoffloadd gcoffload_cli ${agents} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+# The Java agent contains these libraries, whose licences ask for their notices.
+foreach(library libnghttp2 libprotobuf-c)
+  file(REAL_PATH /usr/share/doc/${library}-dev/copyright notice)
+  install(FILES ${notice} TYPE DOC RENAME copyright.${library} OPTIONAL)
+endforeach()
 
 # The units are for the packages, whose prefix is /usr.
 install(FILES deploy/systemd/gcoffloadd.service deploy/systemd/gcoffload-nvidia.service
@@ -62,7 +67,8 @@ set(CPACK_DEBIAN_DEVELOPMENT_DESCRIPTION "Headers, .proto files and build settin
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS ${same_library})
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_NAME gcoffload)
 set(CPACK_DEBIAN_PROGRAMS_DESCRIPTION "The daemon, its service and the command line.")
-set(CPACK_DEBIAN_PROGRAMS_PACKAGE_DEPENDS "${same_library}, systemd, init-system-helpers")
+set(CPACK_DEBIAN_PROGRAMS_PACKAGE_DEPENDS
+    "${same_library}, systemd | systemd-standalone-sysusers, init-system-helpers")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA
     ${debian}/conffiles ${debian}/postinst ${debian}/prerm ${debian}/postrm)
 include(CPack)

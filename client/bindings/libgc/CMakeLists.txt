@@ -7,7 +7,7 @@ add_library(gcoffload_libgc MODULE
   postponement.cc relay.cc root_sender.cc round_pause.cc round_verifier.cc rounds.cc second_mark.cc
   stopped_mark.cc)
 gcoffload_configure(gcoffload_libgc)
-target_link_libraries(gcoffload_libgc PRIVATE gcoffload_binding ${CMAKE_DL_LIBS})
+target_link_libraries(gcoffload_libgc PRIVATE gcoffload_binding gcoffload ${CMAKE_DL_LIBS})
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(gcoffload_libgc PRIVATE LINKER:-z,now LINKER:--version-script=${exports})
 gcoffload_own_runtime(gcoffload_libgc)
