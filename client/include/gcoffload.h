@@ -604,6 +604,9 @@ typedef enum gco_fallback {
 const char* gco_engine_name(uint32_t engine);
 const char* gco_fallback_name(uint32_t fallback);
 
+/* Between cycles: why the heap has no connection to the daemon, or GCO_FALLBACK_NONE if it has. */
+gco_fallback gco_heap_absence(const gco_heap* heap);
+
 typedef struct gco_report {
   uint32_t struct_size;
   uint32_t engine;         /* gco_engine */

@@ -24,6 +24,8 @@ class Member {
   bool IsUsable() const { return heap_ != nullptr && gco_heap_is_shared(heap_) != 0; }
 
   Reason Join();
+  // Between cycles. Why the daemon was out of reach at the last try, if it was.
+  Reason Absence() const { return static_cast<Reason>(gco_heap_absence(heap_)); }
   // Ends a cycle, and says why the daemon did not finish it.
   Reason Release();
   // What the cycle that was last released took of the daemon's threads.

@@ -67,7 +67,7 @@ void Load(const void* in_libjvm) {
   });
   if (reason == kNoReason) return TheTally().CountProcess(true);
   TheTally().CountDeclinedProcess(is_serial);
-  if (allowed && !settings.disabled) TellDaemonWhyNot(settings);
+  if (!settings.disabled) TellWhyNot(settings, !allowed);
 }
 
 }  // namespace

@@ -14,10 +14,19 @@ using namespace std::chrono_literals;
 
 // So a JVM that ends sooner pays for none of this.
 constexpr Clock::duration kBetweenLooks = 1s;
+// One look in this many tries the daemon though there is nothing to tell it.
+constexpr int kLooksPerTry = 5;
 // All other threads wait this long while a part of the heap is shared.
 constexpr Clock::duration kSharingStep = 4ms;
 // Long work rests this many times as long as it ran, which leaves a CPU quota to the program.
 constexpr int kRestFactor = 3;
+
+// Anyone on the host can read a thread's name, with no daemon and nothing set up beforehand.
+void NameThread(const char* why_unserved) {
+  char name[16] = "gcoffload";
+  if (why_unserved != nullptr) std::snprintf(name, sizeof name, "gco:%.11s", why_unserved);
+  pthread_setname_np(pthread_self(), name);
+}
 
 void StartThread(std::function<void()> body) {
   sigset_t all;
@@ -26,7 +35,7 @@ void StartThread(std::function<void()> body) {
   pthread_sigmask(SIG_SETMASK, &all, &former);
   const auto run = [](void* function) -> void* {
     pthread_detach(pthread_self());
-    pthread_setname_np(pthread_self(), "gcoffload");
+    NameThread(nullptr);
     (*static_cast<std::function<void()>*>(function))();
     return nullptr;
   };
@@ -72,9 +81,16 @@ void Steward::Start() {
 }
 
 void Steward::Work() {
+  Reason shown = kNoReason;
+  uint64_t looks = 0;
   for (Sleep(kBetweenLooks); binding::SandboxAllows(binding::Need::kOffloading);
        Sleep(kBetweenLooks)) {
-    tenant_.GiveAccount();
+    if (++looks % kLooksPerTry == 0 || TheTally().HasNews()) {
+      const Reason absence = tenant_.GiveAccount().value_or(shown);
+      if (std::exchange(shown, absence) != absence) {
+        NameThread(absence == kNoReason ? nullptr : NameOf(absence));
+      }
+    }
     heap_.Tidy();
     if (sharing_asked_.exchange(false)) {
       Gently([&] { return heap_.Share(Clock::now() + kSharingStep) != kNotShared; });
@@ -86,8 +102,9 @@ void Steward::Work() {
   }
 }
 
-void TellDaemonWhyNot(const binding::Settings& settings) {
-  StartThread([settings] {
+void TellWhyNot(const binding::Settings& settings, bool is_sandboxed) {
+  StartThread([settings, is_sandboxed] {
+    NameThread(is_sandboxed ? NameOf(kSeccomp) : "declined");
     Sleep(kBetweenLooks);
     std::optional<binding::Member> member;
     for (; binding::SandboxAllows(binding::Need::kOffloading); Sleep(10 * kBetweenLooks)) {

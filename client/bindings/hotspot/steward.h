@@ -26,7 +26,7 @@ class Steward {
   std::atomic<bool> sharing_asked_ = false;
 };
 
-// For a JVM that is not served: a thread that only keeps the daemon told why.
-void TellDaemonWhyNot(const binding::Settings& settings);
+// For a JVM that is not served: a thread that only shows that, and keeps the daemon told why.
+void TellWhyNot(const binding::Settings& settings, bool is_sandboxed);
 
 }  // namespace gcoffload::hotspot

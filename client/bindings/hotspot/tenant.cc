@@ -63,11 +63,11 @@ Reason Tenant::Release(Description& description) {
   return reason;
 }
 
-void Tenant::GiveAccount() {
-  if (!TheTally().HasNews()) return;
+std::optional<Reason> Tenant::GiveAccount() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock || owner_ != nullptr) return;
-  Attempt([&] { (description_ = TakeDescription())->member.GiveAccount(); });
+  if (!lock || owner_ != nullptr) return std::nullopt;
+  const Reason failure = Attempt([&] { (description_ = TakeDescription())->member.GiveAccount(); });
+  return failure != kNoReason ? failure : description_->member.Absence();
 }
 
 // Tracking keeps the heap on a GPU, and costs the program a fault for each page that it writes.

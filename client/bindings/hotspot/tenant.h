@@ -72,7 +72,8 @@ class Tenant {
   // What the cycles since the last call have taken of the daemon's threads.
   binding::Seconds TakeDaemonCpu() { return binding::Seconds(daemon_cpu_.exchange(0)); }
   // Unless a cycle is under way.
-  void GiveAccount();
+  // Returns why the daemon is out of reach, or kNoReason; or nothing during a cycle.
+  std::optional<binding::Reason> GiveAccount();
 
  private:
   struct Description {

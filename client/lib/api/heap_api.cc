@@ -60,6 +60,10 @@ gco_status gco_heap_maintain(gco_heap* heap) try {
   return Result(OutOfMemory("a connection"));
 }
 
+gco_fallback gco_heap_absence(const gco_heap* heap) {
+  return heap != nullptr ? heap->absence() : GCO_FALLBACK_NO_DAEMON;
+}
+
 gco_status gco_heap_account(gco_heap* heap, const gco_account* account) {
   GCO_TRY(NotNull(__func__, {heap}));
   GCO_TRY(heap->collection.CheckBetweenCycles(__func__));

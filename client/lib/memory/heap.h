@@ -54,6 +54,9 @@ class Heap {
   Status Share();
 
   Status Maintain();
+  gco_fallback absence() const {
+    return session_ && !session_abandoned_ ? GCO_FALLBACK_NONE : absence_;
+  }
   Account& account() { return account_; }
   Status TellAccount();
 
