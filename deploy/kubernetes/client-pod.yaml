@@ -1,23 +1,32 @@
-# A client needs the daemon's sockets, its group, and a /dev/shm that holds its heap.
+# A Java pod. Add the marked parts to your own; its image needs glibc 2.28 or later.
 apiVersion: v1
 kind: Pod
 metadata:
-  name: gcoffload-client
+  name: your-app
 spec:
-  restartPolicy: Never
   securityContext:
     runAsUser: 1000
-    supplementalGroups: [4242]
-  containers:
-    - name: vm
+    supplementalGroups: [4242] # add: the daemon's group
+  initContainers: # add
+    - name: copy-agent
       image: localhost/gcoffload
       imagePullPolicy: IfNotPresent
-      command: [gcoffload, replay, --shape, graph, --verify, --socket-dir, /run/gcoffload]
+      command: [cp, /usr/lib/libgcoffload-hotspot.so, /opt/gcoffload]
       volumeMounts:
-        - {name: sockets, mountPath: /run/gcoffload, readOnly: true}
-        - {name: heap, mountPath: /dev/shm}
-  volumes:
-    - name: sockets
-      hostPath: {path: /run/gcoffload, type: Directory}
-    - name: heap
-      emptyDir: {medium: Memory, sizeLimit: 2Gi}
+        - {name: gcoffload-agent, mountPath: /opt/gcoffload}
+  containers:
+    - name: java
+      image: localhost/your-app
+      imagePullPolicy: IfNotPresent
+      resources:
+        limits: {memory: 2Gi}
+      env: # add
+        - {name: JAVA_TOOL_OPTIONS, value: "-agentpath:/opt/gcoffload/libgcoffload-hotspot.so"}
+      volumeMounts: # add
+        - {name: gcoffload-agent, mountPath: /opt/gcoffload, readOnly: true}
+        - {name: gcoffload-sockets, mountPath: /run/gcoffload, readOnly: true}
+  volumes: # add
+    - name: gcoffload-agent
+      emptyDir: {}
+    - name: gcoffload-sockets # created if need be, so that the pod never waits for the daemon
+      hostPath: {path: /run/gcoffload, type: DirectoryOrCreate}

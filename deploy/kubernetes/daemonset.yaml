@@ -29,11 +29,12 @@ spec:
         - name: gcoffloadd
           image: localhost/gcoffload
           imagePullPolicy: IfNotPresent
-          args: [--threads, "4", --metrics, "0.0.0.0:9464"]
+          args: [--threads, "2", --metrics, "0.0.0.0:9464"]
           ports:
             - {name: metrics, containerPort: 9464}
           resources:
-            requests: {cpu: "4", memory: 1Gi}
+            # For a node of 4 vCPUs. No CPU limit: a throttled daemon lengthens every VM's pause.
+            requests: {cpu: "1", memory: 256Mi}
             # On GPU nodes, add  limits: {nvidia.com/gpu: 1}
           securityContext:
             runAsNonRoot: true
