@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# The Containerfile and the Kubernetes files, under Podman, on a host without the packages.
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")"/common.sh
+
+gcoffload() { podman exec gcoffloadd-pod-gcoffloadd gcoffload "$@"; }
+jvm_pid() { podman inspect -f '{{.State.Pid}}' your-app-java; }
+jvm_output() { podman logs your-app-java 2>/dev/null; }
+
+podman_builds_an_image_that_has_only_java() { build_app podman; }
+
+the_containerfile_builds() {
+  podman build --network none --pull-never -v /mnt/mirror:/mnt/mirror:ro \
+    -v /mnt/sources.list:/etc/apt/sources.list:ro \
+    -f /mnt/deploy/Containerfile -t localhost/gcoffload /mnt/dist
+}
+
+the_pod_starts_before_any_daemon_and_shows_that_it_has_none() {
+  podman kube play --network none /mnt/deploy/kubernetes/client-pod.yaml
+  eventually has_thread "$(jvm_pid)" gco:no_daemon
+  goes_on jvm_output
+}
+
+# This Podman knows no DaemonSet, but a Deployment has the same template.
+it_is_served_once_the_daemon_sets_pod_runs() {
+  sed 's/^kind: DaemonSet/kind: Deployment/' /mnt/deploy/kubernetes/daemonset.yaml >daemon.yaml
+  podman kube play --network none daemon.yaml
+  is_served "$(jvm_pid)"
+  goes_on jvm_output
+}
+
+step podman_builds_an_image_that_has_only_java
+step the_containerfile_builds
+step the_pod_starts_before_any_daemon_and_shows_that_it_has_none
+step it_is_served_once_the_daemon_sets_pod_runs
+echo 'done'
