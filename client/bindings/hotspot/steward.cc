@@ -70,9 +70,9 @@ bool HostGivesHugePagesUnasked() {
 
 }  // namespace
 
-Steward::Steward(const Jvm& jvm, JavaHeap& heap, Tenant& tenant)
+Steward::Steward(const Jvm& jvm, JavaHeap& heap, DescribedHeap& described)
     : heap_(heap),
-      tenant_(tenant),
+      described_(described),
       has_huge_pages_natively_(jvm.Flag("UseTransparentHugePages") || HostGivesHugePagesUnasked()) {
 }
 
@@ -86,7 +86,7 @@ void Steward::Work() {
   for (Sleep(kBetweenLooks); binding::SandboxAllows(binding::Need::kOffloading);
        Sleep(kBetweenLooks)) {
     if (++looks % kLooksPerTry == 0 || TheTally().HasNews()) {
-      const Reason absence = tenant_.GiveAccount().value_or(shown);
+      const Reason absence = described_.GiveAccount().value_or(shown);
       if (std::exchange(shown, absence) != absence) {
         NameThread(absence == kNoReason ? nullptr : NameOf(absence));
       }

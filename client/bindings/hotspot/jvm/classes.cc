@@ -66,7 +66,8 @@ void Classes::CheckWellKnownClasses(bool defer_strings) {
   const Address reference = Named("java/lang/ref/WeakReference");
   plain_kind_ = KindOf(Named("java/lang/Object"));
   mirror_kind_ = KindOf(Named("java/lang/Class"));
-  const std::set<uint16_t> kinds = {plain_kind_, mirror_kind_, KindOf(reference), KindOf(bytes),
+  reference_kind_ = KindOf(reference);
+  const std::set<uint16_t> kinds = {plain_kind_, mirror_kind_, reference_kind_, KindOf(bytes),
                                     KindOf(Named("java/lang/ClassLoader"))};
   Require(kinds.size() == 5 && KindOf(string) == plain_kind_,
           "a class's kind is not where it was expected");
@@ -75,12 +76,32 @@ void Classes::CheckWellKnownClasses(bool defer_strings) {
       At<int32_t>(jvm_.libjvm().Get("_ZN16java_lang_String13_value_offsetE").address);
   Require(FieldsOf(string).size() == 1 && FieldsOf(string)[0] == ReferenceFields{value, 1},
           "a class's reference fields are not where they were expected");
-  // Its queue and its successor. The daemon must not see the referent.
-  Require(FieldsOf(reference).size() == 1 && FieldsOf(reference)[0].count == 2,
+  referent_ =
+      At<int32_t>(jvm_.libjvm().Get("_ZN23java_lang_ref_Reference16_referent_offsetE").address);
+  link_ =
+      At<int32_t>(jvm_.libjvm().Get("_ZN23java_lang_ref_Reference18_discovered_offsetE").address);
+  // Its queue and its successor lie between those.
+  const auto width = static_cast<int32_t>(encoding_.width);
+  Require(FieldsOf(reference).size() == 1 && link_ == referent_ + 3 * width &&
+              FieldsOf(reference)[0] == ReferenceFields{referent_ + width, 2},
           "a Reference has unexpected strong fields");
   Require(ArrayHeaderBytes(LayoutOf(bytes)) - length_ - sizeof(uint32_t) < kWordBytes,
           "an array's length is not where it was expected");
   if (defer_strings) deferred_string_ = string;
+  if (jvm_.release().feature == 17) return;
+  stack_chunk_ = Named("jdk/internal/vm/StackChunk");
+  continuations_state_ =
+      Named("jdk/internal/vm/Continuation") + structs_.Field("InstanceKlass", "_init_state");
+}
+
+bool Classes::MayHaveStackChunk(Extent extent) const {
+  if (stack_chunk_ == 0 || Acquire<uint8_t>(continuations_state_) < being_initialized_)
+    return false;
+  // No object ends with its class, so none starts in the last word.
+  for (Address at = extent.start; at + kWordBytes < extent.end(); at += granule_mask_ + 1) {
+    if (ClassOf(at) == stack_chunk_) return true;
+  }
+  return false;
 }
 
 bool Classes::HasKey(Address klass) const {
@@ -137,6 +158,11 @@ gco_row_desc Classes::RowOf(Address klass, std::vector<gco_run>& runs) const {
       runs.push_back(Slots(fields.offset, {.addend = fields.count}));
     }
     if (KindOf(klass) == mirror_kind_) runs.push_back(static_fields_);
+    if (IsReference(klass)) {
+      gco_run& weak = runs.emplace_back(Slots(referent_, {.addend = 2}));
+      weak.stride = link_ - referent_;
+      weak.strength = kWeakStrength;
+    }
     if (IsDeferred(klass)) {
       row.kind = GCO_ROW_DEFERRED;
     } else {
