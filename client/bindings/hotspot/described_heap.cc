@@ -54,11 +54,11 @@ Reason DescribedHeap::Release(Description& description) {
   return reason;
 }
 
-void DescribedHeap::GiveAccount() {
-  if (!TheTally().HasNews()) return;
+std::optional<Reason> DescribedHeap::GiveAccount() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock || owner_ != nullptr) return;
-  Attempt([&] { (description_ = TakeDescription())->member.GiveAccount(); });
+  if (!lock || owner_ != nullptr) return std::nullopt;
+  const Reason failure = Attempt([&] { (description_ = TakeDescription())->member.GiveAccount(); });
+  return failure != kNoReason ? failure : description_->member.Absence();
 }
 
 void DescribedHeap::ProvideSpace(Description& description, const Classes& classes) {

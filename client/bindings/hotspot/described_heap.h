@@ -36,8 +36,8 @@ class DescribedHeap {
 
   // What the cycles since the last call have taken of the daemon's threads.
   binding::Seconds TakeDaemonCpu() { return binding::Seconds(daemon_cpu_.exchange(0)); }
-  // Unless a cycle is under way.
-  void GiveAccount();
+  // Returns why the daemon is out of reach, or kNoReason. During a cycle it does nothing.
+  std::optional<binding::Reason> GiveAccount();
 
  private:
   friend class DaemonCycle;
