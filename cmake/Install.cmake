@@ -17,10 +17,10 @@ if(NOT GCOFFLOAD_PROGRAMS)
 endif()
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME programs)
-set(agents gcoffload_hotspot gcoffload_java_launcher gcoffload_libgc)
+set(modules gcoffload_admin gcoffload_hotspot gcoffload_java_launcher gcoffload_libgc)
 set_target_properties(gcoffload_cli gcoffload_libgc PROPERTIES
                       INSTALL_RPATH "$ORIGIN:$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
-install(TARGETS gcoffloadd gcoffload_cli ${agents} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(TARGETS gcoffloadd gcoffload_cli ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 # The Java agent contains these libraries, whose licences ask for their notices.
 foreach(library libnghttp2 libprotobuf-c)
   file(REAL_PATH /usr/share/doc/${library}-dev/copyright notice)

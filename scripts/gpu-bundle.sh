@@ -57,8 +57,8 @@ for program in build/bin/{gcoffloadd,gcoffload} \
   build/tests/bin/{engines_test,gpu_bench,card_limits,gcoffloadd_emulated,libgc_resident}; do
   add_program "$program" "$payload/bin" "$payload/lib"
 done
-for agent in build/lib/libgcoffload-{hotspot,java-launcher,libgc}.so; do
-  add_program "$agent" "$payload/lib" "$payload/lib"
+for module in build/lib/libgcoffload-{admin,hotspot,java-launcher,libgc}.so; do
+  add_program "$module" "$payload/lib" "$payload/lib"
 done
 add_jvm
 if sanitizer=$(find_sanitizer); then

@@ -18,21 +18,21 @@ std::string DescribeRefusals(const Json& refusals);
 
 class AdminClient {
  public:
-  explicit AdminClient(const std::string& socket_dir_flag);
-  ~AdminClient();
+  static std::unique_ptr<const AdminClient> Connect(const std::string& socket_dir_flag);
+  virtual ~AdminClient() = default;
 
-  Json Status() const;
-  Json Tenants() const;
-  Json Cycles(uint32_t limit, uint64_t tenant) const;
+  virtual Json Status() const = 0;
+  virtual Json Tenants() const = 0;
+  virtual Json Cycles(uint32_t limit, uint64_t tenant) const = 0;
   // Returns only by throwing.
-  void Watch(uint64_t tenant, const std::function<void(const Json&)>& on_cycle) const;
-  void Evict(uint64_t tenant) const;
-  Json Drain(double seconds) const;
-  void Resume() const;
-
- private:
-  struct Connection;
-  std::unique_ptr<Connection> connection_;
+  virtual void Watch(uint64_t tenant, const std::function<void(const Json&)>& on_cycle) const = 0;
+  virtual void Evict(uint64_t tenant) const = 0;
+  virtual Json Drain(double seconds) const = 0;
+  virtual void Resume() const = 0;
 };
+
+// In a module of its own: loading gRPC takes longer than a JVM's start, and `exec` has no use for
+// it.
+extern "C" const AdminClient* gcoffload_admin_client(int socket, const char* path);
 
 }  // namespace gcoffload::cli

@@ -175,12 +175,12 @@ std::string DescribeRefusals(const Json& refusals) {
 }
 
 int RunStatus(const AdminOptions& options) {
-  const Json status = AdminClient(options.socket_dir).Status();
+  const Json status = AdminClient::Connect(options.socket_dir)->Status();
   return Print(options, status, [&] { PrintStatus(status); });
 }
 
 int RunTenants(const AdminOptions& options) {
-  const Json result = AdminClient(options.socket_dir).Tenants();
+  const Json result = AdminClient::Connect(options.socket_dir)->Tenants();
   return Print(options, result, [&] {
     std::vector<Row> rows = {TenantHeadings()};
     std::ranges::transform(result["tenants"], std::back_inserter(rows), TenantRow);
@@ -195,16 +195,16 @@ int RunTenants(const AdminOptions& options) {
 }
 
 int RunHistory(const AdminOptions& options) {
-  const AdminClient daemon(options.socket_dir);
+  const auto daemon = AdminClient::Connect(options.socket_dir);
   if (options.follow) {
-    daemon.Watch(options.tenant, [&](const Json& cycle) {
+    daemon->Watch(options.tenant, [&](const Json& cycle) {
       Print(options, cycle, [&] {
         PrintTable({CycleRow(cycle)});
         if (options.timings) PrintTimings(cycle);
       });
     });
   }
-  const Json result = daemon.Cycles(options.limit, options.tenant);
+  const Json result = daemon->Cycles(options.limit, options.tenant);
   return Print(options, result, [&] {
     std::vector<Row> rows = {CycleHeadings()};
     std::ranges::transform(result["cycles"], std::back_inserter(rows), CycleRow);
@@ -214,12 +214,12 @@ int RunHistory(const AdminOptions& options) {
 }
 
 int RunTop(const AdminOptions& options) {
-  const AdminClient daemon(options.socket_dir);
+  const auto daemon = AdminClient::Connect(options.socket_dir);
   std::map<uint64_t, double> paused_before;
   double uptime_before = 0;
   for (uint32_t frame = 1;; ++frame) {
-    const Json status = daemon.Status();
-    Json tenants = daemon.Tenants()["tenants"];
+    const Json status = daemon->Status();
+    Json tenants = daemon->Tenants()["tenants"];
     const double elapsed =
         status["uptime_ns"].get<double>() - std::exchange(uptime_before, status["uptime_ns"]);
     for (Json& tenant : tenants) {
@@ -250,7 +250,7 @@ int RunTop(const AdminOptions& options) {
 
 int RunTrace(const AdminOptions& options) {
   const Json trace =
-      ChromeTrace(AdminClient(options.socket_dir).Cycles(0, options.tenant)["cycles"]);
+      ChromeTrace(AdminClient::Connect(options.socket_dir)->Cycles(0, options.tenant)["cycles"]);
   std::ofstream file;
   if (!options.output.empty()) file.open(options.output);
   if (!((options.output.empty() ? std::cout : file) << trace << std::endl)) {
@@ -260,13 +260,13 @@ int RunTrace(const AdminOptions& options) {
 }
 
 int RunEvict(const AdminOptions& options) {
-  AdminClient(options.socket_dir).Evict(options.tenant);
+  AdminClient::Connect(options.socket_dir)->Evict(options.tenant);
   return Print(options, {{"evicted", options.tenant}},
                [&] { std::cout << "Evicted tenant " << options.tenant << ".\n"; });
 }
 
 int RunDrain(const AdminOptions& options) {
-  const Json result = AdminClient(options.socket_dir).Drain(options.time_limit_seconds);
+  const Json result = AdminClient::Connect(options.socket_dir)->Drain(options.time_limit_seconds);
   return Print(options, result, [&] {
     std::cout << "Drained, with " << result["evicted"]
               << " tenants evicted. VMs mark locally until `gcoffload resume`.\n";
@@ -274,7 +274,7 @@ int RunDrain(const AdminOptions& options) {
 }
 
 int RunResume(const AdminOptions& options) {
-  AdminClient(options.socket_dir).Resume();
+  AdminClient::Connect(options.socket_dir)->Resume();
   return Print(options, {{"draining", false}}, [] { std::cout << "Taking cycles again.\n"; });
 }
 

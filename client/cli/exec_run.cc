@@ -1,7 +1,5 @@
 #include "client/cli/exec_run.h"
 
-#include <dlfcn.h>
-#include <gcoffload.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -14,19 +12,15 @@
 
 #include "client/bindings/common/settings.h"
 #include "client/cli/descendants.h"
+#include "client/cli/modules.h"
 #include "shm/deadline.h"
 #include "shm/sockets.h"
 
 namespace gcoffload::cli {
 namespace {
 
-// The agents are installed beside the client library.
 std::string PathToPreload(const char* name) {
-  Dl_info library{};
-  dladdr(gco_version(), &library);
-  std::string path = std::filesystem::canonical(library.dli_fname).replace_filename(name);
-  if (access(path.c_str(), R_OK) != 0)
-    throw std::system_error(errno, std::generic_category(), path);
+  std::string path = PathOfModule(name);
   if (path.find_first_of(": ") != std::string::npos) {
     throw std::runtime_error("LD_PRELOAD cannot name a path with a space or a colon: " + path);
   }

@@ -45,7 +45,9 @@ Json MeasureCosts();
 Json MeasureService();
 
 // The tables and the chart for docs/.
-std::string Tables(const Json& results);
+std::string Page(const Json& results);
+// Of the parts that are for work on the engine, and not for its manual.
+std::string TuningTables(const Json& results);
 std::string Chart(const Json& shapes);
 
 }  // namespace gcoffload::bench

@@ -32,8 +32,8 @@ int main(int argc, char** argv) try {
     if (part == "shapes") test::WriteFile(folder / "chart.svg", bench::Chart(results[part]));
     test::WriteFile(folder / "results.json", results.dump() + "\n");
   }
-  test::WriteFile(folder / "results.md", bench::Tables(results));
-  std::cout << bench::Tables(results);
+  test::WriteFile(folder / "results.md", bench::Page(results));
+  std::cout << bench::Page(results) << bench::TuningTables(results);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "mark_bench: " << error.what() << '\n';

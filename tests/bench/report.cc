@@ -1,12 +1,14 @@
 #include <sstream>
 
-#include "client/cli/table.h"
 #include "tests/bench/bench.h"
+#include "tests/support/markdown.h"
 
 namespace gcoffload::bench {
 namespace {
 
 using cli::Fixed;
+using cli::Row;
+using test::Markdown;
 
 constexpr const char* kPeers[] = {"libgc", "Serial", "Parallel", "G1"};
 
@@ -33,50 +35,48 @@ double Ratio(const Json& rows, const std::string& name, const char* space) {
   return fastest / Median(rows[name][space]);
 }
 
-void ShapeTables(const Json& shapes, std::ostream& out) {
+std::string ShapeTables(const Json& shapes) {
+  std::string text;
   for (const auto& [threads, rows] : shapes["threads"].items()) {
-    out << "\n## Marking with " << threads << (threads == "1" ? " thread" : " threads")
-        << "\n\n| Heap | Typed space | Block space | libgc | Serial | Parallel | G1 | Fastest peer "
-           "over typed | over blocks |\n"
-        << "|---|---|---|---|---|---|---|---|---|\n";
+    std::vector<Row> table = {{"Heap", "Typed space", "Block space", "libgc", "Serial", "Parallel",
+                               "G1", "Fastest peer over typed", "over blocks"}};
     for (const auto& [name, row] : rows.items()) {
-      out << "| " << name << " | " << Cell(row, "typed") << " | " << Cell(row, "blocks");
-      for (const char* peer : kPeers) out << " | " << Cell(PeersOf(rows, name), peer);
-      out << " | " << Fixed(Ratio(rows, name, "typed"), 2, "x") << " | "
-          << (row.contains("blocks") ? Fixed(Ratio(rows, name, "blocks"), 2, "x") : "") << " |\n";
+      Row& cells = table.emplace_back(Row{name, Cell(row, "typed"), Cell(row, "blocks")});
+      for (const char* peer : kPeers) cells.push_back(Cell(PeersOf(rows, name), peer));
+      cells.push_back(Fixed(Ratio(rows, name, "typed"), 2, "x"));
+      cells.push_back(row.contains("blocks") ? Fixed(Ratio(rows, name, "blocks"), 2, "x") : "");
     }
+    text += "\n## Marking with " + threads + (threads == "1" ? " thread\n" : " threads\n") +
+            Markdown(table);
   }
-  out << "\nThe javac heap has " << shapes["javac_objects"] << " live objects, or "
-      << shapes["strong_javac_objects"]
-      << " with strong referents. With no dependencies, one thread reads a shape's nodes in "
-      << Cell(shapes, "random_read") << " ms at random and " << Cell(shapes, "sequential_read")
-      << " ms in order.\n";
+  return text + "\nThe javac heap has " + shapes["javac_objects"].dump() +
+         " live objects. With no dependencies, one thread reads a shape's nodes in " +
+         Cell(shapes, "random_read") + " ms at random and " + Cell(shapes, "sequential_read") +
+         " ms in order.\n";
 }
 
 // The last columns divide the first one by each of the others.
-void RatioTable(const std::string& title, const Json& rows, std::ostream& out) {
-  std::vector<std::string> columns;
+std::string RatioTable(const std::string& title, const Json& rows) {
+  Row columns;
   for (const auto& [column, samples] : rows.front().items()) columns.push_back(column);
   const std::span<const std::string> others = std::span(columns).subspan(1);
-  out << "\n## " << title << "\n\n| Heap";
-  for (const std::string& column : columns) out << " | " << column;
-  for (const std::string& column : others) out << " | Gain, " << column;
-  out << " |\n";
-  for (size_t i = 0; i < 2 * columns.size(); ++i) out << "|---";
-  out << "|\n";
+  std::vector<Row> table = {{"Heap"}};
+  for (const std::string& column : columns) table[0].push_back(column);
+  for (const std::string& column : others) table[0].push_back("Gain, " + column);
   for (const auto& [name, row] : rows.items()) {
-    out << "| " << name;
-    for (const std::string& column : columns) out << " | " << Cell(row, column);
-    for (const std::string& column : others)
-      out << " | " << Fixed(Median(row[columns[0]]) / Median(row[column]), 2, "x");
-    out << " |\n";
+    Row& cells = table.emplace_back(Row{name});
+    for (const std::string& column : columns) cells.push_back(Cell(row, column));
+    for (const std::string& column : others) {
+      cells.push_back(Fixed(Median(row[columns[0]]) / Median(row[column]), 2, "x"));
+    }
   }
+  return "\n## " + title + "\n" + Markdown(table);
 }
 
-void ListTable(const std::string& title, const Json& rows, std::ostream& out) {
-  out << "\n## " << title << "\n\n| Measure | Result |\n|---|---|\n";
-  for (const auto& [name, samples] : rows.items())
-    out << "| " << name << " | " << Cell(rows, name) << " |\n";
+std::string ListTable(const std::string& title, const Json& rows) {
+  std::vector<Row> table = {{"Measure", "Result"}};
+  for (const auto& [name, samples] : rows.items()) table.push_back({name, Cell(rows, name)});
+  return "\n## " + title + "\n" + Markdown(table);
 }
 
 }  // namespace
@@ -86,17 +86,22 @@ double Median(Samples samples) {
   return (samples[samples.size() / 2] + samples[(samples.size() - 1) / 2]) / 2;
 }
 
-std::string Tables(const Json& results) {
-  std::ostringstream out;
-  out << "# Benchmark results\n\nWritten by `./run bench` on " << test::DescribeProcessor()
-      << ",\nwith the CPU engine. Times are medians in milliseconds, with the range in brackets.\n"
-         "[benchmarks.md](benchmarks.md) has the method.\n";
-  if (results.contains("shapes")) ShapeTables(results["shapes"], out);
-  if (results.contains("loops")) RatioTable("Each loop, at one thread", results["loops"], out);
-  if (results.contains("cores")) RatioTable("A second core", results["cores"], out);
-  if (results.contains("costs")) ListTable("Layouts, rounds and rows", results["costs"], out);
-  if (results.contains("service")) ListTable("The daemon as a service", results["service"], out);
-  return out.str();
+std::string Page(const Json& results) {
+  std::string text = "# The engine's results\n\nWritten by `./run bench shapes service` on " +
+                     test::DescribeProcessor() +
+                     ".\nTimes are medians in milliseconds, with ranges, by [this "
+                     "method](benchmarks.md#the-engines-method).\n";
+  if (results.contains("shapes")) text += ShapeTables(results["shapes"]);
+  if (results.contains("service")) text += ListTable("The daemon as a service", results["service"]);
+  return text;
+}
+
+std::string TuningTables(const Json& results) {
+  std::string text;
+  if (results.contains("loops")) text += RatioTable("Each loop, at one thread", results["loops"]);
+  if (results.contains("cores")) text += RatioTable("A second core", results["cores"]);
+  if (results.contains("costs")) text += ListTable("Layouts, rounds and rows", results["costs"]);
+  return text;
 }
 
 std::string Chart(const Json& shapes) {

@@ -27,7 +27,7 @@ double CpuMilliseconds(test::DaemonProcess& daemon) {
 
 void MeasureFixedCost(uint32_t cores, Json& rows) {
   test::DaemonProcess daemon = StartDaemon(cores);
-  for (const uint32_t nodes : {1U << 6, 1U << 15, 1U << 16, 1U << 17, 1U << 18, 1U << 19}) {
+  for (const uint32_t nodes : {1U << 6, 1U << 17, 1U << 19}) {
     ReplayHeap heap(ShapeWorkload("graph", nodes), OptionsFor(daemon));
     const std::string name = "Pause on a graph of " + std::to_string(nodes / 32) + " KiB, ";
     for (int i = 0; i < 101; ++i) {

@@ -6,7 +6,6 @@ namespace {
 using std::chrono::milliseconds;
 
 // A pause waits this long for its closures, if the last round's took no longer than kShortRound.
-// See "The last pause" in docs/pauses.md for what they take.
 constexpr milliseconds kPatience{4};
 constexpr milliseconds kShortRound{12};
 // Rounds need not converge. So from this one on every pause waits, each a millisecond longer.

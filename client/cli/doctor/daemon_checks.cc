@@ -96,7 +96,7 @@ Finding CheckSockets(const std::string& socket_dir) {
 GpuUse CheckDaemon(const std::string& socket_dir, Findings& findings) {
   Json status;
   try {
-    status = AdminClient(socket_dir).Status();
+    status = AdminClient::Connect(socket_dir)->Status();
   } catch (const CommandError& error) {
     findings.push_back({"admin", Level::kWarning, error.what(),
                         "offloading does not need it, but refusals and the GPU go unchecked"});

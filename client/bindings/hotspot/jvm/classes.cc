@@ -108,4 +108,79 @@ bool Classes::MayHaveStackChunk(Extent extent) const {
   return matches != 0;
 }
 
+bool Classes::HasKey(Address klass) const {
+  return (klass - class_base_) % (uint64_t{1} << class_shift_) == 0;
+}
+
+// ClassLoaderDataGraph::classes_do would keep every loader alive in a concurrent cycle. Both lists
+// grow at their heads, and shrink only when no marking runs.
+void Classes::ForEach(const std::function<void(Address)>& visit) const {
+  for (Address loader = Acquire(first_loader_); loader != 0;
+       loader = Acquire(loader + next_loader_)) {
+    for (Address klass = Acquire(loader + first_class_); klass != 0;
+         klass = At(klass + next_class_)) {
+      if (LayoutOf(klass) != 0) visit(klass);
+    }
+  }
+}
+
+void Classes::MatchUnusualHeaders(gco_census_options& options) const {
+  options.header_offset = static_cast<int32_t>(structs_.Field("oopDesc", "_mark"));
+  options.header_mask =
+      structs_.Long("markWord::hash_mask_in_place") | structs_.Long("markWord::lock_mask_in_place");
+  options.usual_header = structs_.Long("markWord::unlocked_value");
+}
+
+std::span<const Classes::ReferenceFields> Classes::FieldsOf(Address klass) const {
+  if (LayoutOf(klass) < 0) return {};
+  const uint64_t table_words =
+      At<uint32_t>(klass + vtable_words_) + At<uint32_t>(klass + itable_words_);
+  return {&At<ReferenceFields>(klass + class_bytes_ + table_words * kWordBytes),
+          At<uint32_t>(klass + field_blocks_)};
+}
+
+gco_row_desc Classes::RowOf(Address klass, std::vector<gco_run>& runs) const {
+  gco_row_desc row{.struct_size = sizeof row, .key = (klass - class_base_) >> class_shift_};
+  const int32_t layout = LayoutOf(klass);
+  runs.clear();
+  if (layout < 0) {
+    row.size_count = {length_, 4};
+    row.size_base = ArrayHeaderBytes(layout);
+    row.size_scale = 1U << ElementShift(layout);
+    row.size_alignment = static_cast<uint32_t>(granule_mask_ + 1);
+    if (IsReferenceArray(layout)) {
+      runs.push_back(Slots(static_cast<int32_t>(row.size_base), row.size_count));
+    } else {
+      Require(layout >> tag_shift_ == primitive_tag_, "an array is of an unknown sort");
+    }
+  } else {
+    const auto bytes = static_cast<uint32_t>(layout & ~granule_mask_);
+    for (const ReferenceFields fields : FieldsOf(klass)) {
+      if (fields.count == 0) continue;  // the class is still being built
+      Require(fields.offset + uint64_t{fields.count} * encoding_.width <= bytes,
+              "a class has reference fields outside its objects");
+      runs.push_back(Slots(fields.offset, {.addend = fields.count}));
+    }
+    if (KindOf(klass) == mirror_kind_) runs.push_back(static_fields_);
+    if (IsReference(klass)) {
+      gco_run& weak = runs.emplace_back(Slots(referent_, {.addend = 2}));
+      weak.stride = link_ - referent_;
+      weak.strength = kWeakStrength;
+    }
+    if (IsDeferred(klass)) {
+      row.kind = GCO_ROW_DEFERRED;
+    } else {
+      row.size_base = bytes;
+    }
+  }
+  row.runs = runs.data();
+  row.run_count = static_cast<uint32_t>(runs.size());
+  return row;
+}
+
+bool Classes::IsUnmistakablyPrimitive(Address object) const {
+  const int32_t layout = LayoutOf(ClassOf(object));
+  return layout < 0 && 1U << ElementShift(layout) != encoding_.width;
+}
+
 }  // namespace gcoffload::hotspot

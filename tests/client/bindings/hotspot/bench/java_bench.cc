@@ -9,7 +9,7 @@
 #include <regex>
 #include <thread>
 
-#include "client/cli/table.h"
+#include "tests/support/markdown.h"
 #include "tests/support/process.h"
 
 namespace gcoffload::test {
@@ -42,25 +42,30 @@ Workload Full(const std::string& heap, int jdk, const std::string& collector, in
   if (heap == "javac") {
     return {"full", heap, jdk, collector, threads, {"-Xms512m", "-Xmx512m", "JavacHeap", "31"}};
   }
+  if (heap == "references") {
+    return {"full",    heap,    jdk,
+            collector, threads, {"-Xms1g", "-Xmx1g", "Referents", "1000000", "11"}};
+  }
   const std::string shape = heap.substr(0, heap.find('+'));
-  Command arguments = {"-Xms3g", "-Xmx3g", "Heaps", shape, "1000", shape == "graph" ? "5" : "11"};
+  Command arguments = {"-Xms1g", "-Xmx1g", "Heaps", shape, "300", shape == "graph" ? "5" : "11"};
   if (shape != heap) arguments.insert(arguments.begin(), "-XX:+UseTransparentHugePages");
   return {"full", heap, jdk, collector, threads, arguments};
 }
 
 std::vector<Workload> Workloads() {
   std::vector<Workload> all;
-  for (const char* heap : {"map", "graph", "h2", "javac"}) all.push_back(Full(heap, 17, "G1", 2));
-  for (const char* heap : {"map", "javac"}) all.push_back(Full(heap, 17, "G1", 1));
-  for (const char* heap : {"map", "map+thp", "h2", "javac"}) all.push_back(Full(heap, 25, "G1", 2));
-  for (const int jdk : {17, 25}) all.push_back(Full("map", jdk, "Parallel", 2));
+  for (const char* heap : {"javac", "references"}) all.push_back(Full(heap, 17, "G1", 2));
+  for (const char* heap : {"map", "map+thp", "graph", "h2", "javac", "references"}) {
+    all.push_back(Full(heap, 25, "G1", 2));
+  }
+  all.push_back(Full("map", 25, "Parallel", 2));
   const auto concurrent = [&](const char* name, int jdk, const char* collector, const char* count) {
     const Command arguments = {
-        "-Xms3g", "-Xmx3g", "-XX:+ExplicitGCInvokesConcurrent", "Heaps", name, "1000", count};
+        "-Xms1g", "-Xmx1g", "-XX:+ExplicitGCInvokesConcurrent", "Heaps", name, "300", count};
     all.push_back({"concurrent", name, jdk, collector, 1, arguments});
   };
-  for (const int jdk : {17, 25}) concurrent("changing-map", jdk, "Shenandoah", "12");
-  concurrent("map", 17, "G1", "5");
+  for (const int jdk : {17, 21, 25}) concurrent("h2", jdk, "Shenandoah", "11");
+  concurrent("map", 25, "G1", "11");
   const Command programs = {"Programs", GCOFFLOAD_SOURCE_DIR "/tests/client/bindings/hotspot/java"};
   all.push_back({"small", "version", 17, "G1", 2, {"-Xms2g", "-version"}, 21});
   all.push_back({"small", "programs", 17, "G1", 2, programs, 21});
@@ -142,7 +147,7 @@ class Contender {
     side["mark"] = Milliseconds(
         log, workload_.table == "full" ? "Phase 1: Mark live objects|Marking Phase"
                                        : "Concurrent Mark From Roots|Concurrent marking(?! roots)");
-    side["pause"] = Milliseconds(log, "Pause Full|Pause Degenerated");
+    side["pause"] = Milliseconds(log, "Pause Full");
   }
 
  private:
@@ -225,64 +230,41 @@ Row RowOf(const Workload& workload, const json& result) {
   row.insert(row.begin() + 3, std::to_string(workload.threads));
   row.insert(row.end(),
              {WithRange(native["mark"], 0), WithRange(offloaded["mark"], 0), speed("mark")});
-  if (workload.table == "full") {
-    row.insert(row.end(), {both("pause", 0), speed("pause")});
-  } else {
-    row.push_back(std::to_string(native["pause"].size()) + " → " +
-                  std::to_string(offloaded["pause"].size()));
-  }
+  if (workload.table == "full") row.insert(row.end(), {both("pause", 0), speed("pause")});
   row.insert(row.end(), {both("wall", 1), both("cpu", 1)});
   return row;
 }
 
 std::string Table(const std::string& table, const Row& heading) {
-  std::vector<Row> rows = {heading, Row(heading.size(), "---")};
+  std::vector<Row> rows = {heading};
   for (const Workload& workload : Workloads()) {
     if (workload.table == table && std::filesystem::exists(workload.file())) {
       rows.push_back(RowOf(workload, json::parse(ReadFile(workload.file()))));
     }
   }
-  std::string text = "\n";
-  for (const Row& row : rows) {
-    for (const std::string& cell : row) text += "| " + cell + " ";
-    text += "|\n";
-  }
-  return text;
+  return Markdown(rows);
 }
 
 std::string Page() {
   return "# Results for Java\n\nWritten by `./run bench java` on " + DescribeProcessor() + R"(.
-Each row is a plain JVM against the same command under `gcoffload exec`, with the CPU engine and as
-many daemon threads as GC threads. The agent is at its default settings, so it
-[leaves some cycles to HotSpot](programs.md#when-it-offloads), and those count against it. Times are
-medians, with the range in brackets. An arrow goes from native to gcoffload, and a speed under 1 is
-a loss. CPU time includes the daemon's.
+Each row is a plain JVM against the same command under `gcoffload exec` at its defaults, with as many daemon
+threads as GC threads. Times are medians, with ranges. Arrows go from native to gcoffload, and CPU time includes the daemon's.
 
-## Full collections
+## Mark phases
 
-The two JVMs run side by side and collect in turn, timed by HotSpot's own log. `map` is a HashMap,
-`graph` has random edges and `h2` is a table in H2: about 1 GB live in a heap of 3 GB, collected 11
-times, or the graph 5. `javac` holds the JDK's symbols, under 100 MB, and is collected 31 times. The
-whole run is the sum of a JVM's turns, and includes building the heap. `+thp` adds
-`-XX:+UseTransparentHugePages` to both sides; without it only the agent asks for huge pages.
+The two JVMs collect in turn, 5 to 31 times, timed by HotSpot's log. `map` is a HashMap, `graph` has random edges
+and `h2` is a table, of about 300 MB. `javac` holds the JDK's symbols, and `references` a million Cleaners and
+weak entries. `+thp` gives both sides `-XX:+UseTransparentHugePages`.
 )" +
          Table("full", {"Heap", "Collector", "JDK", "Threads", "Offloaded", "Native mark, ms",
                         "With gcoffload", "Speed", "Pause, ms", "Speed", "Run, s", "CPU, s"}) +
+         "\nConcurrent cycles:\n" +
+         Table("concurrent", {"Heap", "Collector", "JDK", "Threads", "Offloaded", "Native mark, ms",
+                              "With gcoffload", "Speed", "Run, s", "CPU, s"}) +
          R"(
-## Concurrent marking
+## Where it cannot help
 
-The same HashMap. Under Shenandoah a thread replaces all of its values 12 times, and the collector
-starts its own cycles; those JVMs run one after the other. Under G1 they take turns at asking for a
-cycle and waiting for it, 5 times.
-)" +
-         Table("concurrent",
-               {"Heap", "Collector", "JDK", "Threads", "Offloaded", "Native mark, ms",
-                "With gcoffload", "Speed", "Degenerated or full", "Run, s", "CPU, s"}) +
-         R"(
-## Small heaps
-
-What the agent costs where it cannot help. `version` is `java -Xms2g -version`, and `programs` runs
-javac, H2 and Lucene on small inputs. Each runs 21 times each way.
+`java -Xms2g -version`, and javac, H2 and Lucene on small inputs, 21 times each way.
 )" +
          Table("small", {"Program", "Collector", "JDK", "Offloaded", "Native run, s",
                          "With gcoffload", "Speed", "CPU, s"});

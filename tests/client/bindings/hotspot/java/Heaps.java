@@ -11,10 +11,8 @@ import java.util.Map;
 import java.util.SplittableRandom;
 
 /**
- * Builds a heap of about the size given, and collects it. Usage: Heaps (map | changing-map | graph
- * | soft | h2) MEGABYTES COLLECTIONS. Under changing-map it never asks for a collection, but
- * replaces the map's values for as many passes. With -Dturns=true it waits for a byte of input
- * before each collection.
+ * Builds a heap of about the size given, and collects it. Usage: Heaps (map | graph | soft | h2)
+ * MEGABYTES COLLECTIONS. With -Dturns=true it waits for a byte of input before each collection.
  */
 public final class Heaps {
   private Heaps() {}
@@ -71,15 +69,6 @@ public final class Heaps {
   public static void main(String[] arguments) throws Exception {
     int megabytes = Integer.parseInt(arguments[1]);
     int count = Integer.parseInt(arguments[2]);
-    if (arguments[0].equals("changing-map")) {
-      Map<String, Object> map = map(megabytes);
-      System.out.println("built");
-      for (int pass = 0; pass < count; pass++) {
-        map.replaceAll((key, value) -> List.of(1000L + key.hashCode(), key.hashCode()));
-      }
-      System.out.println(map.hashCode());
-      return;
-    }
     Object root =
         switch (arguments[0]) {
           case "map" -> map(megabytes);

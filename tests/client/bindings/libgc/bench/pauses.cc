@@ -2,7 +2,6 @@
 #include <cmath>
 #include <sstream>
 
-#include "client/bindings/common/concurrent_counts.h"
 #include "tests/client/bindings/libgc/bench/results.h"
 
 namespace gcoffload::test {
@@ -67,13 +66,11 @@ bool SurvivesIncrementalMode(const Workload& workload) {
   return RunProgram(workload.command, {"GC_ENABLE_INCREMENTAL=1"}).status == 0;
 }
 
-std::vector<Workload> Measured(const std::string& table) {
+std::vector<Workload> Measured() {
   std::vector<Workload> all = Services();
-  std::erase_if(all, [&](const Workload& each) { return each.table != table || !each.measured(); });
+  std::erase_if(all, [&](const Workload& each) { return !each.measured(); });
   return all;
 }
-
-std::string Times(double ratio) { return Fixed(ratio, ratio < 10 ? 2 : 1, "x"); }
 
 std::string LiveMb(const json& result) {
   return Fixed(Median(result[kDefault.name], "live_bytes") / 1e6, 0);
@@ -82,7 +79,7 @@ std::string LiveMb(const json& result) {
 std::string Modes() {
   std::vector<Row> rows = {{"Program", "Mode", "Longest gap, ms", "Whole run, s", "Peak MiB",
                             "Collections", "Daemon's CPU, s"}};
-  for (const Workload& workload : Measured("services")) {
+  for (const Workload& workload : Measured()) {
     const json result = workload.result();
     for (const Mode& mode : kModes) {
       if (!result.contains(mode.name)) {
@@ -100,39 +97,6 @@ std::string Modes() {
                       WithRange(samples, "wall_s", 1, 2),
                       Fixed(Median(samples, "peak_resident_bytes") / 0x1p20, 0), collections,
                       Fixed(Median(samples, "daemon_cpu_ms") / 1000, 1)});
-    }
-  }
-  return Markdown(rows);
-}
-
-std::string Growth() {
-  std::vector<Row> rows = {
-      {"Live MB", "libgc's longest gap, ms", "With `--concurrent`", "Its growth"}};
-  double before = 0;
-  for (const Workload& workload : Measured("growth")) {
-    const json result = workload.result();
-    const double longest = Median(result[kConcurrent.name], "longest_ms");
-    rows.push_back({LiveMb(result), WithRange(result[kDefault.name], "longest_ms", 1, 0),
-                    WithRange(result[kConcurrent.name], "longest_ms", 1, 1),
-                    before == 0 ? "" : Times(longest / before)});
-    before = longest;
-  }
-  return Markdown(rows);
-}
-
-std::string Phases() {
-  std::vector<Row> rows = {{"Program", "Rounds", "Describing", "Roots", "Written pages", "Closure",
-                            "Writing back", "Finishing"}};
-  for (const char* table : {"services", "growth"}) {
-    for (const Workload& workload : Measured(table)) {
-      const json samples = workload.result()[kConcurrent.name];
-      json phases;
-      for (const json& sample : samples) phases.push_back(sample["last_pause_ms"]);
-      if (phases[0].empty()) continue;
-      Row& row = rows.emplace_back(
-          Row{workload.name, Fixed(Median(samples, "rounds") / Median(samples, "concurrent"), 1)});
-      for (const char* phase : binding::kPausePhaseNames)
-        row.push_back(Fixed(Median(phases, phase), 1));
     }
   }
   return Markdown(rows);
@@ -176,7 +140,7 @@ void DrawPanel(std::ostream& svg, const Workload& workload) {
 }
 
 std::string Chart() {
-  const std::vector<Workload> services = Measured("services");
+  const std::vector<Workload> services = Measured();
   std::ostringstream svg;
   svg << "<svg xmlns='http://www.w3.org/2000/svg' width='720' height='"
       << 60 + 220 * ((services.size() + 1) / 2)
@@ -213,21 +177,17 @@ std::vector<Workload> Services() {
           {"services",
            "Nix-service",
            {"nix-instantiate", "--store", "dummy://", "--eval", "--arg", "records", "600000",
-            "--arg", "batches", "9000", Input("bench/service.nix")}},
-          {"growth", "C-small", {in_c, "110000", "3000"}},
-          {"growth", "C-medium", {in_c, "1100000", "3000"}}};
+            "--arg", "batches", "9000", Input("bench/service.nix")}}};
 }
 
 json MeasurePauses(const Workload& workload) {
   const DaemonProcess daemon({"--engine", "cpu"});
   json result = {{"same_output", true}};
   std::optional<json> first_output;
-  const bool survives_incremental =
-      workload.table == "services" && SurvivesIncrementalMode(workload);
+  const bool survives_incremental = SurvivesIncrementalMode(workload);
   for (int round = 0; round < kRuns; ++round) {
     for (size_t i = 0; i < std::size(kModes); ++i) {
       const Mode& mode = kModes[(round + i) % std::size(kModes)];
-      if (workload.table == "growth" && &mode != &kDefault && &mode != &kConcurrent) continue;
       if (&mode == &kIncremental && !survives_incremental) continue;
       const json sample = RunOnce(workload, mode, daemon);
       if (!first_output) first_output = sample["output"];
@@ -241,34 +201,15 @@ json MeasurePauses(const Workload& workload) {
 void WritePausesPage() {
   WriteFile(GCOFFLOAD_SOURCE_DIR "/docs/pauses.svg", Chart());
   WriteFile(GCOFFLOAD_SOURCE_DIR "/docs/pauses.md",
-            "# Pauses of libgc programs\n\nWritten by `./run bench runtimes services growth` on\n" +
+            "# Pauses of libgc programs\n\nWritten by `./run bench runtimes services` on\n" +
                 DescribeProcessor() + R"(.
 
 ![How many gaps in a run are at least so long, for each program and mode](pauses.svg)
 
-## Method
-
-Each program builds a table of records and then answers requests that
-read some, allocate a response and replace a record; Nix cannot replace any. After every few dozen
-requests it reads the clock. A gap is the time between two readings, so it holds all that the program
-waited for: pauses, the adapter's steps, page faults and the scheduler. Building the table counts.
-
-The four modes take turns over )" +
-                std::to_string(kRuns) + R"( rounds. Figures are medians, with the range in brackets.
-libgc and the daemon's CPU engine are at their defaults; incremental mode is
-`GC_ENABLE_INCREMENTAL=1`. Peak memory is the program's, with its shared heap.
-
-## Results
-)" + Modes() +
-                R"(
-## A larger heap
-
-The C service again, with a third of the requests.
-)" + Growth() + R"(
-## The last pause
-
-Its mean milliseconds in each phase, and the rounds in a mark.
-)" + Phases());
+Each program builds a table of records, answers requests, and reads the clock after every few dozen. A gap between
+readings holds all that it waited for. The modes take turns, three times, at their defaults; incremental mode is
+`GC_ENABLE_INCREMENTAL=1`. Figures are medians, with ranges.
+)" + Modes());
 }
 
 }  // namespace gcoffload::test

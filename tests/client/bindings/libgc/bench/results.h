@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "client/cli/table.h"
+#include "tests/support/markdown.h"
 #include "tests/support/process.h"
 
 namespace gcoffload::test {
@@ -63,17 +63,6 @@ inline std::string WithRange(const json& samples, const char* key, double unit, 
   const std::vector<double> values = Sorted(samples, key);
   return Fixed(Median(samples, key) / unit, decimals) + " (" +
          Fixed(values.front() / unit, decimals) + "–" + Fixed(values.back() / unit, decimals) + ")";
-}
-
-// The first row is the heading.
-inline std::string Markdown(std::vector<Row> rows) {
-  rows.insert(rows.begin() + 1, Row(rows[0].size(), "---"));
-  std::string text = "\n";
-  for (const Row& row : rows) {
-    for (const std::string& cell : row) text += "| " + cell + " ";
-    text += "|\n";
-  }
-  return text;
 }
 
 }  // namespace gcoffload::test

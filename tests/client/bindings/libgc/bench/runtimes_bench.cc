@@ -34,16 +34,14 @@ std::vector<Workload> Workloads() {
       {"programs", "Crystal", {"crystal", "build", "--no-codegen", Input("bench/workload.cr")}},
       {"programs", "poke", {"poke", "-q", "-L", Input("bench/workload.pk")}},
       {"programs", "Macaulay2", {"M2", "--script", Input("bench/workload.m2")}},
-      {"programs", "Guile-small", Guile("20000")},
       Shape("shapes", "tree-shuffled", 48),
       Shape("shapes", "tree", 96),
       Shape("shapes", "list", 96),
-      Shape("shapes", "typed", 32),
       Shape("shapes", "gcj", 24),
       Shape("shapes", "buffers", 512),
       Shape("shapes", "roots", 128)};
   for (const char* shape : {"tree", "tree-shuffled"}) {
-    for (const int mib : {1, 4, 8, 16, 32}) all.push_back(Shape("thresholds", shape, mib));
+    for (const int mib : {4, 16, 32}) all.push_back(Shape("thresholds", shape, mib));
   }
   all.push_back(Shape("thresholds", "buffers", 256));
   return all;
@@ -58,11 +56,9 @@ void CompileInputs() {
   Run({"ecl", "--norc", "-o", Compiled("service.fas"), "--compile", Input("bench/service.lisp")});
 }
 
-// Runs of a tenth of a second differ by half, and the live data of Nix's by a quarter: a stale word
-// keeps a dead list in most runs, with or without gcoffload.
+// The live data of Nix's runs differ by a quarter: a stale word keeps a dead list in most of them.
 int RunsOf(const Workload& workload) {
   if (workload.table == "thresholds") return kRuns;
-  if (workload.name == "Guile-small") return 41;
   return workload.name == "Nix" ? 11 : 5;
 }
 
@@ -161,24 +157,17 @@ std::string Page() {
          "thresholds` on\n" +
          DescribeProcessor() + R"(.
 
-Each row is `gcoffload compare --engine cpu`: medians of 5 runs, with the range in brackets. Nix has 11
-runs, Guile-small 41 and the thresholds 3.
-libgc and the daemon are at their default settings, so both use every core, unless a program never
-starts libgc's markers. An arrow goes from native to gcoffload. A speed under 1 is a loss. Services
-with large heaps are on [the page about pauses](pauses.md).
+Each row is `gcoffload compare --engine cpu` at the defaults: medians of 3 to 11 runs, with ranges. Arrows go from
+native to gcoffload, and CPU time includes the daemon's. [Larger heaps](pauses.md) have their own page.
 
 ## Real programs
-
-Guile, ECL and Nix hold hash tables, trees and lists; LilyPond
-engraves a score, and Crystal's compiler checks a short program. CPU time includes the daemon's.
 )" +
          Table("programs",
                {"Program", "Offloaded", "Native run, s", "With gcoffload", "Speed", "Verdict",
                 "Longest pause, ms", "CPU, s", "Peak MiB"},
                StoppingRow) +
          R"(
-With `--concurrent`, against the same native runs. A collection that a program asks for still stops
-it, as the last one of Guile and of ECL does here.
+With `--concurrent`:
 )" +
          Table("programs",
                {"Program", "Concurrent", "Run, s", "Speed", "Verdict", "Longest pause, ms",
@@ -187,17 +176,11 @@ it, as the last one of Guile and of ECL does here.
          R"(
 ## Hard shapes
 
-A C program builds a heap of that shape and that many MiB, and collects it )" +
-         std::to_string(kCollections) +
-         " times.\nMarking includes all that the adapter does for it.\n" +
-         Table("shapes", marking, MarkRow) + R"(
+A C program collects a heap of that shape and that many MiB )" +
+         std::to_string(kCollections) + " times.\n" + Table("shapes", marking, MarkRow) + R"(
 ## Thresholds
 
-The same program with `GCOFFLOAD_ALWAYS=1`, so that every collection is offloaded. Times are a run's
-marking over its )" +
-         std::to_string(kCollections) +
-         R"( explicit collections. They show where offloading starts to pay, and the
-costs from which the adapter forecasts.
+One of its marks with `GCOFFLOAD_ALWAYS=1`. The adapter forecasts from these costs.
 )" +
          Table("thresholds", {"Workload", "Native, ms", "Offloaded", "Speed", "Offloaded, ns"},
                ThresholdRow);

@@ -33,13 +33,14 @@ final class Page {
         "# Results for Java services\n\n"
             + drawChart(folder.resolve("services.svg"))
             + "Medians, with ranges. Offloaded counts all runs' whole-heap cycles under load. CPU"
-            + " and memory include the daemon's.\n"
+            + " and memory include the daemon's, and GC threads the agent's.\n"
             + Table.of(results, servers)
             + Table.of(results, jobs)
             + "\n## Method\n\n"
             + setting()
             + sizes()
-            + load();
+            + load()
+            + "\n[What bounds these figures](benchmarks.md#what-bounds-a-service).\n";
     Files.writeString(folder.resolve("services.md"), text);
   }
 

@@ -52,13 +52,16 @@ final class Replicas implements AutoCloseable {
 
   /** From their start. CPU time and memory include the daemon's. */
   Result.Window totals(Collector collector) throws IOException {
-    double cpuSeconds = daemon == null ? 0 : daemon.cpuSeconds();
+    double daemonSeconds = daemon == null ? 0 : daemon.cpuSeconds();
+    double cpuSeconds = daemonSeconds;
+    double gcSeconds = 0;
     double peakKib = daemon == null ? 0 : daemon.peakOwnKib();
     long cycles = 0;
     long offloaded = 0;
     long stopped = 0;
     for (ServiceJvm jvm : jvms) {
       cpuSeconds += jvm.cpuSeconds();
+      gcSeconds += Usage.gcThreadSeconds(jvm.handle());
       peakKib += jvm.peakKib();
       // The agent counts a cycle at another moment than the log does, so the two are never mixed.
       ServiceJvm.Report report =
@@ -67,8 +70,9 @@ final class Replicas implements AutoCloseable {
       offloaded += report.offloaded();
       stopped += Collector.stoppedCyclesIn(jvm.gcLog());
     }
+    double now = System.nanoTime() / 1e9;
     return new Result.Window(
-        System.nanoTime() / 1e9, cpuSeconds, peakKib / 1024, cycles, offloaded, stopped);
+        now, cpuSeconds, gcSeconds, daemonSeconds, peakKib / 1024, cycles, offloaded, stopped);
   }
 
   @Override

@@ -7,6 +7,8 @@ record Result(String failure, Window window, Quantiles latency, Integer highestR
   record Window(
       double seconds,
       double cpuSeconds,
+      double gcThreadSeconds,
+      double daemonSeconds,
       double peakMib,
       long cycles,
       long offloaded,
@@ -15,6 +17,8 @@ record Result(String failure, Window window, Quantiles latency, Integer highestR
       return new Window(
           seconds - before.seconds,
           cpuSeconds - before.cpuSeconds,
+          gcThreadSeconds - before.gcThreadSeconds,
+          daemonSeconds - before.daemonSeconds,
           peakMib,
           cycles - before.cycles,
           offloaded - before.offloaded,
@@ -35,10 +39,11 @@ record Result(String failure, Window window, Quantiles latency, Integer highestR
             ? "%.1f s".formatted(window.seconds)
             : "p50 %.1f ms, p99 %.1f ms, p99.9 %.1f ms"
                 .formatted(latency.p50Ms, latency.p99Ms, latency.p999Ms);
-    return "%s; CPU %.1f s; %d of %d cycles offloaded, %d degenerated or full%s"
+    return "%s; CPU %.1f s, %.1f for GC; %d of %d cycles offloaded, %d degenerated or full%s"
         .formatted(
             time,
             window.cpuSeconds,
+            window.gcThreadSeconds + window.daemonSeconds,
             window.offloaded,
             window.cycles,
             window.stoppedCycles,

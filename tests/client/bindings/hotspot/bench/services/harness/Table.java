@@ -10,6 +10,10 @@ final class Table {
   private record Column(String heading, int decimals, Function<Result, Number> value) {}
 
   private static final Column CPU = new Column("CPU, s", 1, run -> run.window().cpuSeconds());
+  private static final Column GC_THREADS =
+      new Column("GC threads", 1, run -> run.window().gcThreadSeconds());
+  private static final Column DAEMON =
+      new Column("Daemon", 1, run -> run.window().daemonSeconds());
   private static final Column MEMORY = new Column("Peak MiB", 0, run -> run.window().peakMib());
   private static final List<Column> SERVER_COLUMNS =
       List.of(
@@ -18,9 +22,12 @@ final class Table {
           new Column("p99.9", 0, run -> run.latency().p999Ms()),
           new Column("Highest rate", 0, Result::highestRate),
           CPU,
+          GC_THREADS,
+          DAEMON,
           MEMORY);
   private static final List<Column> JOB_COLUMNS =
-      List.of(new Column("Run, s", 1, run -> run.window().seconds()), CPU, MEMORY);
+      List.of(
+          new Column("Run, s", 1, run -> run.window().seconds()), CPU, GC_THREADS, DAEMON, MEMORY);
 
   private Table() {}
 
@@ -81,6 +88,8 @@ final class Table {
     String median = format.formatted((values[(count - 1) / 2] + values[count / 2]) / 2);
     String least = format.formatted(values[0]);
     String most = format.formatted(values[count - 1]);
-    return least.equals(most) ? median : median + " (" + least + "–" + most + ")";
+    boolean isPart = column == GC_THREADS || column == DAEMON || column == MEMORY;
+    if (isPart || least.equals(most)) return median;
+    return median + " (" + least + "–" + most + ")";
   }
 }

@@ -1,12 +1,18 @@
 import java.io.IOException;
+import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
+import java.util.regex.Pattern;
 import java.time.Duration;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
 /** What the kernel has counted for a live process. */
 final class Usage {
+  private static final Pattern GC_THREAD =
+      Pattern.compile("Shenandoah|G1 |GC Thread|Z[A-Z]|gcoffload");
+
   private Usage() {}
 
   static double cpuSeconds(ProcessHandle process) throws IOException {
@@ -24,5 +30,23 @@ final class Usage {
 
   private static IOException ended(ProcessHandle process) {
     return new IOException("process " + process.pid() + " has ended");
+  }
+
+  /** Of the collectors' own threads, and of the agent's. */
+  static double gcThreadSeconds(ProcessHandle jvm) throws IOException {
+    double seconds = 0;
+    try (DirectoryStream<Path> threads =
+        Files.newDirectoryStream(Path.of("/proc/" + jvm.pid() + "/task"))) {
+      for (Path thread : threads) {
+        try {
+          if (!GC_THREAD.matcher(Files.readString(thread.resolve("comm"))).lookingAt()) continue;
+          String[] counts = Files.readString(thread.resolve("schedstat")).split(" ");
+          seconds += Long.parseLong(counts[0]) / 1e9;
+        } catch (NoSuchFileException ended) {
+          // None of those threads ends before the JVM.
+        }
+      }
+    }
+    return seconds;
   }
 }
