@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "shm/deadline.h"
 #include "shm/sockets.h"
 #include "tests/client/lib/concurrent_fixture.h"
 #include "tests/support/small_vm.h"

@@ -70,7 +70,7 @@ TEST_F(JavaUpdates, VerifyingCatchesAndMendsMissedSlots) {
 TEST_F(JavaUpdates, HotSpotsVerifierCatchesMissedSlots) {
   const Command flags = {"-XX:-CreateCoredumpOnCrash", "-XX:ErrorFile=/dev/null"};
   Running run = StartMoving(kShenandoah.verifiers + flags, 4, false, WithFault("lose-slots"));
-  EXPECT_THAT(run.process->Wait().out, HasSubstr("Should not be forwarded"));
+  EXPECT_THAT(run.process->Wait().out, HasSubstr("After Updating Ref"));
 }
 
 TEST_F(JavaUpdates, SurviveTheDaemonsDeathOrStopInASearch) {

@@ -46,7 +46,8 @@ class G1Full : public Collector {
   std::unique_ptr<Bitmap> FindBitmap(const Classes&) override { return heap_->FindBitmap(); }
 
   bool FindLiveCounts(Address, Address object) override {
-    return heap_->FindLiveCounts(Peek(At(markers_), kLargeObjectWords), object, counts_);
+    const std::vector<Address> marker = Peek(At(markers_), kLargeObjectWords);
+    return heap_->FindLiveCounts(marker, marker[0], object, counts_);
   }
 
   void AddLive(uint32_t, std::span<LiveBytes> live) override { counts_.Add(live); }
@@ -138,7 +139,8 @@ class G1Concurrent : public Collector {
     const std::vector<Address> fields = Peek(closure, kClosureWords);
     const size_t task =
         Search(fields, 1, "G1CMTask", [&](const Address* field) { return tasks.Include(*field); });
-    return heap_->FindLiveCounts(Peek(fields[task], kWorkerTaskWords), object, counts_);
+    return heap_->FindLiveCounts(Peek(fields[task], kWorkerTaskWords), heap_->ConcurrentMark(),
+                                 object, counts_);
   }
 
   void AddLive(uint32_t, std::span<LiveBytes> live) override { counts_.Add(live); }

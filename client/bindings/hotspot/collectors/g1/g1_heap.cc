@@ -119,12 +119,19 @@ uint64_t G1Heap::MeasureStride(Address object) const {
   return word / region * kWordBytes;
 }
 
-bool G1Heap::FindLiveCounts(const std::vector<Address>& fields, Address object,
+bool G1Heap::FindLiveCounts(const std::vector<Address>& fields, Address owner, Address object,
                             LiveCounts& counts) const {
-  // The counts, the entries, their number, hits, misses, and a mask for the number.
-  counts.first = fields[Search(fields, 6, "G1's counts of live words", [](const Address* words) {
-    return static_cast<uint32_t>(words[2]) == kCacheEntries && words[5] == kCacheEntries - 1;
-  })];
+  // The counts, the entries, their number, hits, misses, and a mask for the number. Past the end of
+  // the object may lie another worker's cache, which has the same counts, or one that was freed.
+  constexpr size_t kCacheWords = 6;
+  constexpr size_t kOwnerWords = 256;
+  const std::vector<Address> owned = Peek(owner, kOwnerWords);
+  const auto is_cache = [&](const Address* words) {
+    return words + kCacheWords <= fields.data() + fields.size() &&
+           static_cast<uint32_t>(words[2]) == kCacheEntries && words[5] == kCacheEntries - 1 &&
+           words[0] != 0 && std::ranges::count(owned, words[0]) != 0;
+  };
+  counts.first = fields[Search(fields, 1, "G1's counts of live words", is_cache)];
   if (counts.stride == 0) counts.stride = MeasureStride(object);
   // Any further count would be one that the agent does not hand back.
   Require(counts.stride == 0 ||

@@ -34,14 +34,15 @@ class G1Heap {
   Extent FieldsAfterType() const;
   uint32_t TypeMask(const char* name) const;
 
-  // Finds the counts that the statistics cache among `fields` adds to. See FindLiveCounts.
+  // Finds the counts that the statistics cache among `fields` adds to, and that `owner` points at.
   struct LiveCounts {
     Address first = 0;
     uint64_t stride = 0;
     void Add(std::span<const LiveBytes> live) const;
     void AddReferences(size_t region, uint64_t count) const;
   };
-  bool FindLiveCounts(const std::vector<Address>& fields, Address object, LiveCounts& counts) const;
+  bool FindLiveCounts(const std::vector<Address>& fields, Address owner, Address object,
+                      LiveCounts& counts) const;
 
   std::atomic<uint64_t> full_collections = 0;
 

@@ -66,7 +66,7 @@ public final class DuringClosure {
               })
           .start();
     }
-    Thread.sleep(20);
+    Thread.sleep(5);
   }
 
   public static void main(String[] arguments) throws InterruptedException, IOException {
