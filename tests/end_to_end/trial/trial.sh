@@ -65,16 +65,17 @@ make_payload() {
 }
 
 # boot SCRIPT KERNEL. The guest's first serial port is its console, and the second has the results.
-# The processor is an old one because emulating wide vectors is slow.
+# Wide vectors, and the kernel's defences against speculation, are slow to emulate.
 boot() {
+  local options='root=/dev/vda rw console=ttyS0 panic=-1 quiet mitigations=off'
   local start="mount -r /dev/vdb /mnt && exec /mnt/guest/$1.sh >/dev/ttyS1 2>&1"
-  local kernel=(base/boot/vmlinuz-"$2".*)
-  timeout --foreground 1h qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -m 4G -nodefaults \
-    -nic none -display none -no-reboot -serial "file:$1-$2.console" -serial stdio \
+  local cores=$(($(nproc) > 1 ? 2 : 1)) kernel=(base/boot/vmlinuz-"$2".*)
+  timeout --foreground 1h qemu-system-x86_64 -accel tcg -cpu Nehalem -smp "$cores" -m 4G \
+    -nodefaults -nic none -display none -no-reboot -serial "file:$1-$2.console" -serial stdio \
     -drive file=base/root.img,format=raw,if=virtio,snapshot=on \
     -drive file=payload.img,format=raw,if=virtio,readonly=on \
     -kernel "${kernel[0]}" -initrd "${kernel[0]/vmlinuz/initrd.img}" \
-    -append "root=/dev/vda rw console=ttyS0 panic=-1 systemd.run=\"sh -c '$start'\"" </dev/null |
+    -append "$options systemd.run=\"sh -c '$start'\"" </dev/null |
     sed -u 's/\r$//'
 }
 

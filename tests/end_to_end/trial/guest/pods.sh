@@ -3,9 +3,16 @@
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")"/common.sh
 
-gcoffload() { podman exec gcoffloadd-pod-gcoffloadd gcoffload "$@"; }
+gcoffload() { podman exec "$(podman ps -q --filter 'name=-gcoffloadd$')" gcoffload "$@"; }
 jvm_pid() { podman inspect -f '{{.State.Pid}}' your-app-java; }
 jvm_output() { podman logs your-app-java 2>/dev/null; }
+
+# play FILE. This Podman knows no DaemonSet, whose template a Deployment has too, and by default it
+# restarts an init container that has succeeded.
+play() {
+  sed -E 's/^kind: DaemonSet/kind: Deployment/; s/^( *)initContainers:/\1restartPolicy: OnFailure\n&/' \
+    "/mnt/deploy/kubernetes/$1" | podman kube play --network none -
+}
 
 podman_builds_an_image_that_has_only_java() { build_app podman; }
 
@@ -16,15 +23,13 @@ the_containerfile_builds() {
 }
 
 the_pod_starts_before_any_daemon_and_shows_that_it_has_none() {
-  podman kube play --network none /mnt/deploy/kubernetes/client-pod.yaml
+  play client-pod.yaml
   eventually has_thread "$(jvm_pid)" gco:no_daemon
   goes_on jvm_output
 }
 
-# This Podman knows no DaemonSet, but a Deployment has the same template.
 it_is_served_once_the_daemon_sets_pod_runs() {
-  sed 's/^kind: DaemonSet/kind: Deployment/' /mnt/deploy/kubernetes/daemonset.yaml >daemon.yaml
-  podman kube play --network none daemon.yaml
+  play daemonset.yaml
   is_served "$(jvm_pid)"
   goes_on jvm_output
 }
