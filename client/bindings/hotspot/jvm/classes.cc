@@ -90,18 +90,22 @@ void Classes::CheckWellKnownClasses(bool defer_strings) {
   if (defer_strings) deferred_string_ = string;
   if (jvm_.release().feature == 17) return;
   stack_chunk_ = Named("jdk/internal/vm/StackChunk");
-  continuations_state_ =
-      Named("jdk/internal/vm/Continuation") + structs_.Field("InstanceKlass", "_init_state");
+  // Every continuation has one, and the JDK makes none before the first virtual thread.
+  scopes_state_ =
+      Named("jdk/internal/vm/ContinuationScope") + structs_.Field("InstanceKlass", "_init_state");
 }
 
 bool Classes::MayHaveStackChunk(Extent extent) const {
-  if (stack_chunk_ == 0 || Acquire<uint8_t>(continuations_state_) < being_initialized_)
-    return false;
-  // No object ends with its class, so none starts in the last word.
-  for (Address at = extent.start; at + kWordBytes < extent.end(); at += granule_mask_ + 1) {
-    if (ClassOf(at) == stack_chunk_) return true;
+  if (stack_chunk_ == 0 || Acquire<uint8_t>(scopes_state_) < being_initialized_) return false;
+  const uint64_t key = (stack_chunk_ - class_base_) >> class_shift_;
+  // The half of a word that has the key's low bits, or with compact headers, all of them.
+  const uint32_t shift = key_.shift % 32;
+  const auto* const halves = &At<const uint32_t>(extent.start + key_.offset + key_.shift / 32 * 4);
+  uint32_t matches = 0;
+  for (uint64_t word = 0; (word + 2) * kWordBytes <= extent.size; ++word) {
+    matches |= halves[2 * word] >> shift == static_cast<uint32_t>(key) ? 1 : 0;
   }
-  return false;
+  return matches != 0;
 }
 
 bool Classes::HasKey(Address klass) const {
