@@ -105,7 +105,8 @@ class ChunkWalk {
 
   // Objects can be made to overlap, so nothing else bounds the work or the list.
   bool Spend(uint64_t effort) {
-    if ((effort_ += effort) > kEffortUnchecked && status_.ok()) [[unlikely]] {
+    effort_ += effort;
+    if (effort_ > kEffortUnchecked && status_.ok()) [[unlikely]] {
       effort_ = 0;
       status_ =
           found_.size() > job_.ledger.max_items() ? job_.ledger.OverLimit() : job_.control.Poll();

@@ -19,8 +19,8 @@ const Words kG1Concurrent = {"-XX:+UseG1GC", "-XX:+ExplicitGCInvokesConcurrent",
 // Large rows, as the emulator's time goes by the object.
 Words Java(Words flags, const char* megabytes) {
   flags.insert(flags.begin(), {GCOFFLOAD_JAVA, "-Xms256m", "-Xmx512m"});
-  flags.insert(flags.end(),
-               {"-cp", GCOFFLOAD_BINARY_DIR "/tests/gpu-classes", "Resident", megabytes, "2000"});
+  const char* const classes = GCOFFLOAD_BINARY_DIR "/tests/gpu-classes";
+  flags.insert(flags.end(), {"-cp", classes, "Resident", megabytes, "2000"});
   return flags;
 }
 

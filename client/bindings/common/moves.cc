@@ -250,7 +250,8 @@ bool SharedHeap::BeforeFork(bool only_to_exec) {
   if (MoveOut()) return true;
   Pages pages = Pages::Map(sizeof(Snapshot));
   if (!pages) return true;
-  auto* const snapshot = new (pages.get()) Snapshot{std::move(pages)};
+  void* const place = pages.get();
+  auto* const snapshot = new (place) Snapshot{std::move(pages)};
   if (!TakeSnapshot(*snapshot)) snapshot->copy = {};
   forks_snapshot = snapshot;
   return true;

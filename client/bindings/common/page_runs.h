@@ -39,7 +39,8 @@ class PageRuns {
   template <typename Visit>
   bool ForEach(uint64_t begin, uint64_t end, Visit visit) const {
     for (PageRun run{}; begin < end; begin = run.end) {
-      if (!visit(run = At(begin, end))) return false;
+      run = At(begin, end);
+      if (!visit(run)) return false;
     }
     return true;
   }

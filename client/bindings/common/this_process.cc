@@ -103,6 +103,7 @@ std::optional<MemoryMap::Entry> MemoryMap::Next() {
   if (!line) return std::nullopt;
   Entry entry{};
   char* at = nullptr;
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): a dash ends the number.
   entry.begin = std::strtoull(line->data(), &at, 16);
   entry.end = std::strtoull(at + 1, &at, 16);
   entry.protection = (at[1] == 'r' ? PROT_READ : 0) | (at[2] == 'w' ? PROT_WRITE : 0) |

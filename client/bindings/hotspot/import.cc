@@ -27,8 +27,8 @@ Import::Import(Scene& scene)
 
 bool Import::Cover(Address object) {
   if (Covers(object)) return false;
-  const uint64_t granule = scene_.granules.Of(object);
-  covered_[granule / 64] |= uint64_t{1} << granule % 64;
+  const Granule granule = scene_.granules.Of(object);
+  covered_[granule.word()] |= granule.bit();
   return true;
 }
 
@@ -70,7 +70,7 @@ void Import::Begin(const Marked& marked) {
 
 // What lies past the limit is preset.
 uint64_t Import::UncoveredMarks(const Region& region, uint64_t word) const {
-  const uint64_t below_limit = scene_.granules.Of(region.limit) - word * 64;
+  const uint64_t below_limit = scene_.granules.Of(region.limit).number - word * 64;
   const uint64_t marks = marks_[word] & ~covered_[word];
   return below_limit >= 64 ? marks : marks & ((uint64_t{1} << below_limit) - 1);
 }
@@ -82,7 +82,7 @@ void Import::HandOverIfCrossing(LiveBytes& live, Closure& closure) {
   for (uint64_t word = granules.EndWord(region); word-- > granules.FirstWord(region);) {
     const uint64_t marks = UncoveredMarks(region, word);
     if (marks == 0) continue;
-    const Address object = granules.AddressOf(word * 64 + std::bit_width(marks) - 1);
+    const Address object = granules.AddressOf(Granule::LastOf(marks, word));
     const uint64_t bytes = scene_.classes.BytesOf(object);
     if (scene_.RegionOf(object + bytes - 1) == live.region) return;
     Cover(object);
@@ -112,7 +112,7 @@ void Import::CopyRegion(LiveBytes& live, Closure& closure) {
     // The objects that are left in the block are for HotSpot to count.
     if (!region.marked_by_hotspot) scene_.bitmap->Merge(first, block);
     for (size_t i = 0; i < block.size(); ++i) {
-      ForEachBit(block[i], first + i, [&](uint64_t granule) {
+      ForEachBit(block[i], first + i, [&](Granule granule) {
         const Address object = granules.AddressOf(granule);
         live.bytes -= scene_.classes.BytesOf(object);
         if (region.marked_by_hotspot) closure.Mark(object);

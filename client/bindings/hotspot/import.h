@@ -6,6 +6,8 @@
 // in either way is *covered*: the daemon has scanned it.
 #pragma once
 
+#include <numeric>
+
 #include "client/bindings/hotspot/described_heap.h"
 #include "client/bindings/hotspot/gang.h"
 #include "client/bindings/hotspot/jvm/scanning.h"
@@ -31,11 +33,14 @@ class Import {
 
   uint64_t CoveredIn(uint64_t word) const { return covered_[word]; }
   bool Covers(Address object) const {
-    const uint64_t granule = scene_.granules.Of(object);
-    return (covered_[granule / 64] >> granule % 64 & 1) != 0;
+    const Granule granule = scene_.granules.Of(object);
+    return (covered_[granule.word()] & granule.bit()) != 0;
   }
   // What the daemon's censuses have found in a region, over all rounds.
   uint64_t CountedBytes(size_t region) const { return counted_bytes_[region]; }
+  uint64_t CountedBytes() const {
+    return std::reduce(counted_bytes_.begin(), counted_bytes_.end());
+  }
   // This alone may run while safepoints pass.
   void AddCoveredTo(uint64_t* marks) const;
 

@@ -20,6 +20,8 @@ constexpr binding::Seconds kDeferredTime = 200ns;
 // Objects are counted in one word of marks in this many: a prime, so that no layout keeps step.
 constexpr uint64_t kSampledWords = 61;
 constexpr auto kFarOff = 24h;
+// Of the heap. Collectors keep the rest for copies.
+constexpr double kUsableShare = 0.95;
 
 binding::Seconds TimeFor(const Classes& classes, Address klass) {
   if (classes.IsOnlyScanned(klass)) return kObjectTime;
@@ -148,13 +150,14 @@ void Marking::SetUpOffload(Address address, TaskRun& task) {
   }
 }
 
-// As if all that is in use had been allocated since the last cycle began. That errs early, which
-// leaves time for the phases after marking.
+// As if all that is in use, but for what the daemon last found live, had been allocated since the
+// last cycle began. That errs early.
 std::optional<Due> Marking::DueOf(const Scene& scene, Clock::duration since_last) {
   if (!traits_.concurrent()) return std::nullopt;
-  const auto used = static_cast<double>(scene.regions.UsedBytes() + 1);
-  const binding::Seconds until_full =
-      since_last * std::max(static_cast<double>(scene.regions.Bytes()) / used - 1, 0.0);
+  const auto used = static_cast<double>(scene.regions.UsedBytes());
+  const double allocated = std::max(used - static_cast<double>(live_bytes_), used / 8) + 1;
+  const double room = kUsableShare * static_cast<double>(scene.regions.Bytes()) - used;
+  const binding::Seconds until_full = since_last * (std::max(room, 0.0) / allocated);
   common_.full_at = Clock::now() + std::chrono::duration_cast<Clock::duration>(
                                        std::min<binding::Seconds>(until_full, kFarOff));
   return common_.DueFor(policy_);
@@ -180,7 +183,7 @@ binding::Seconds Marking::Forecast(const Scene& scene, uint32_t workers) const {
       const uint64_t marks = scene.bitmap->Read(word);
       if (marks == 0) continue;
       // Neighbours are alike, so the first speaks for all.
-      const Address first = scene.granules.AddressOf(word * 64 + std::countr_zero(marks));
+      const Address first = scene.granules.AddressOf({word * 64 + std::countr_zero(marks)});
       sampled += std::popcount(marks) * TimeFor(scene.classes, scene.classes.ClassOf(first));
     }
   }
@@ -196,6 +199,7 @@ void Marking::End(TaskRun& task) {
   if (task.opens_cycle && task.reason == kNoReason) TheTally().NoteOffloadTime(took);
   if (!task.attempted || !task.attempted->scene) return;
 
+  if (task.offloads) live_bytes_ = task.attempted->offload->import().CountedBytes();
   if (common_.settings.backs_off()) Time(task, took);
   const bool to_verify = task.offloads && common_.settings.verify && traits_.concurrent();
   if ((to_verify || runs_task_again()) && !collector_->Superseded()) {

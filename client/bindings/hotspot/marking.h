@@ -70,6 +70,7 @@ class Marking {
   std::unique_ptr<Attempted> between_tasks_;  // of one cycle
   std::optional<Timing> timing_;
   Clock::time_point last_start_ = Clock::now();  // of a cycle
+  uint64_t live_bytes_ = 0;
 };
 
 }  // namespace gcoffload::hotspot

@@ -62,8 +62,7 @@ bool Offload::IsLongUnmarkedArray(Address object) const {
   const size_t region = scene_.RegionOf(object);
   if (region >= scene_.regions.all.size() || object >= scene_.regions.all[region].limit)
     return false;
-  const uint64_t granule = scene_.granules.Of(object);
-  return (scene_.bitmap->Read(granule / 64) >> granule % 64 & 1) == 0 &&
+  return !scene_.bitmap->IsMarked(scene_.granules.Of(object)) &&
          scene_.classes.ReferenceArrayLength(object) >= kLongArray;
 }
 
@@ -208,10 +207,9 @@ void Offload::CheckView() {
     any_closure = &*worker.closure;
     highest = std::max(highest, std::ranges::max(objects));
     for (const Address object : objects.first(std::min(objects.size(), kObjectsChecked))) {
-      const uint64_t granule = scene_.granules.Of(object);
       Require(object < scene_.regions.all.at(scene_.RegionOf(object)).limit,
               "an object that needs a mark is past its region's limit");
-      Require((scene_.bitmap->Read(granule / 64) >> granule % 64 & 1) != 0,
+      Require(scene_.bitmap->IsMarked(scene_.granules.Of(object)),
               "a marked object has no mark in the bitmap that was found");
     }
   }

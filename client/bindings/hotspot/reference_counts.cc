@@ -19,9 +19,9 @@ void Import::CountReferencesFrom(const Region& region) const {
   const Granules& granules = scene_.granules;
   const uint64_t end = granules.EndWord(region);
   const auto count_in = [&](Address object, Extent window) {
-    scene_.classes.ForEachReference(object, window, [&](Address slot, Address target) {
+    scene_.classes.ForEachReference(object, window, [&](Slot slot, Address target) {
       const size_t into = scene_.RegionOf(target);
-      if (into != scene_.RegionOf(slot) && into < scene_.regions.all.size()) {
+      if (into != scene_.RegionOf(slot.address) && into < scene_.regions.all.size()) {
         scene_.collector.AddReferences(into, kStride);
       }
     });
@@ -32,17 +32,17 @@ void Import::CountReferencesFrom(const Region& region) const {
     for (uint64_t before = std::min(word, end); before-- > seen;) {
       const uint64_t marks = UncoveredMarks(region, before);
       if (marks == 0) continue;
-      last = granules.AddressOf(before * 64 + std::bit_width(marks) - 1);
+      last = granules.AddressOf(Granule::LastOf(marks, before));
       break;
     }
     seen = std::min(word, end);
-    const Extent window{granules.AddressOf(word * 64), uint64_t{64} << granules.shift};
+    const Extent window{granules.AddressOf({word * 64}), uint64_t{64} << granules.shift};
     const bool reaches = last != 0 && last + scene_.classes.BytesOf(last) > window.start;
     if (reaches) count_in(last, window);
     if (word >= end && !reaches) return;
     if (word >= end) continue;
     ForEachBit(UncoveredMarks(region, word), word,
-               [&](uint64_t granule) { count_in(granules.AddressOf(granule), window); });
+               [&](Granule granule) { count_in(granules.AddressOf(granule), window); });
   }
 }
 

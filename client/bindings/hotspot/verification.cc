@@ -32,7 +32,7 @@ void Verification::Rescan(Address object, Closure& closure) const {
   if (classes.IsOnlyScanned(klass)) return closure.Scan(object);
   if (!classes.IsReference(klass)) return;
   classes.ForEachReference(object, {object, classes.BytesOf(object)},
-                           [&](Address, Address target) { closure.Mark(target); });
+                           [&](Slot, Address target) { closure.Mark(target); });
   // Nothing would clear it.
   if (const Address referent = classes.UndiscoveredReferent(object)) closure.Mark(referent);
 }
@@ -41,11 +41,10 @@ void Verification::Rescan(const Region& region, Closure& closure) const {
   const Granules& granules = scene_.granules;
   uint64_t bytes = 0;
   for (uint64_t word = granules.FirstWord(region); word < granules.EndWord(region); ++word) {
-    ForEachBit(offload_.import().CoveredIn(word), word, [&](uint64_t granule) {
+    ForEachBit(offload_.import().CoveredIn(word), word, [&](Granule granule) {
       const Address object = granules.AddressOf(granule);
       // HotSpot never marks in a closed archive.
-      const bool marked = (scene_.bitmap->Read(word) >> granule % 64 & 1) != 0;
-      if (marked) Rescan(object, closure);
+      if (scene_.bitmap->IsMarked(granule)) Rescan(object, closure);
       bytes += scene_.classes.BytesOf(object);
     });
   }
@@ -60,7 +59,7 @@ void Verification::Count() const {
   auto before = marks_before_.begin();
   for (const Region& region : regions_) {
     for (uint64_t word = granules.FirstWord(region); word < granules.EndWord(region); ++word) {
-      ForEachBit(scene_.bitmap->Read(word) & ~*before++, word, [&](uint64_t granule) {
+      ForEachBit(scene_.bitmap->Read(word) & ~*before++, word, [&](Granule granule) {
         if (lost++ == 0) first_lost = granules.AddressOf(granule);
       });
     }

@@ -75,7 +75,8 @@ std::vector<json> LiveRuntime::TakeCycles() {
   std::vector<json> cycles;
   for (const json& cycle : history["cycles"]) {
     if (cycle["sequence"] <= last_cycle_) continue;
-    if (cycle["error"] != "") throw std::runtime_error("a cycle failed: " + cycle["error"].dump());
+    if (!cycle["error"].get<std::string>().empty())
+      throw std::runtime_error("a cycle failed: " + cycle["error"].dump());
     last_cycle_ = cycle["sequence"];
     cycles.push_back(cycle);
   }

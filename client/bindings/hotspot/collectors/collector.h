@@ -48,10 +48,10 @@ class SerialUnserved : public Unserved {
 struct Granules {
   static Granules OfHeap(const Jvm& jvm) { return {jvm.reserved().start, jvm.granule_shift()}; }
 
-  uint64_t Of(Address address) const { return (address - start) >> shift; }
-  Address AddressOf(uint64_t granule) const { return start + (granule << shift); }
-  uint64_t FirstWord(const Region& region) const { return Of(region.bottom) / 64; }
-  uint64_t EndWord(const Region& region) const { return (Of(region.limit) + 63) / 64; }
+  Granule Of(Address address) const { return {(address - start) >> shift}; }
+  Address AddressOf(Granule granule) const { return start + (granule.number << shift); }
+  uint64_t FirstWord(const Region& region) const { return Of(region.bottom).word(); }
+  uint64_t EndWord(const Region& region) const { return (Of(region.limit).number + 63) / 64; }
 
   Address start;
   uint32_t shift;

@@ -83,13 +83,13 @@ void TwoEndedBitmap::Merge(uint64_t first_word, std::span<uint64_t> objects) {
     end_bits = 0;
   };
   for (size_t i = 0; i < objects.size(); ++i) {
-    ForEachBit(objects[i], first_word + i, [&](uint64_t granule) {
-      const Address object = heap_start_ + (granule << granule_shift_);
+    ForEachBit(objects[i], first_word + i, [&](Granule granule) {
+      const Address object = heap_start_ + (granule.number << granule_shift_);
       __builtin_prefetch(&At(object + kPrefetchBytes));
-      const uint64_t last = granule + (classes_.BytesOf(object) >> granule_shift_) - 1;
-      if (last / 64 != end_word) flush();
-      end_word = last / 64;
-      end_bits |= uint64_t{1} << last % 64;
+      const Granule last{granule.number + (classes_.BytesOf(object) >> granule_shift_) - 1};
+      if (last.word() != end_word) flush();
+      end_word = last.word();
+      end_bits |= last.bit();
     });
   }
   flush();

@@ -2,15 +2,28 @@
 // granule from the heap's start. No other thread may mark in the words that a call covers.
 #pragma once
 
+#include <bit>
 #include <span>
 
 #include "client/bindings/hotspot/jvm/classes.h"
 
 namespace gcoffload::hotspot {
 
+// The place of an object's mark.
+struct Granule {
+  static Granule LastOf(uint64_t bits, uint64_t word) {
+    return {word * 64 + std::bit_width(bits) - 1};
+  }
+
+  uint64_t word() const { return number / 64; }
+  uint64_t bit() const { return uint64_t{1} << number % 64; }
+
+  uint64_t number;
+};
+
 template <typename Visit>
 void ForEachBit(uint64_t bits, uint64_t word, Visit visit) {
-  for (; bits != 0; bits &= bits - 1) visit(word * 64 + __builtin_ctzll(bits));
+  for (; bits != 0; bits &= bits - 1) visit(Granule{word * 64 + std::countr_zero(bits)});
 }
 
 class Bitmap {
@@ -19,6 +32,7 @@ class Bitmap {
 
   // Which objects are strongly marked.
   virtual uint64_t Read(uint64_t word) const = 0;
+  bool IsMarked(Granule granule) const { return (Read(granule.word()) & granule.bit()) != 0; }
   // Marks these objects, and leaves only those whose bytes HotSpot has counted already.
   virtual void Merge(uint64_t first_word, std::span<uint64_t> objects) = 0;
 };

@@ -10,6 +10,11 @@
 
 namespace gcoffload::hotspot {
 
+// Where a reference is kept, as opposed to the object that it refers to.
+struct Slot {
+  Address address;
+};
+
 // Safepoints must be held off while any of this runs.
 class Classes {
  public:
@@ -61,13 +66,14 @@ class Classes {
   uint32_t ReferenceArrayLength(Address object) const {
     return IsReferenceArray(LayoutOf(ClassOf(object))) ? At<uint32_t>(object + length_) : 0;
   }
-  Address Load(Address slot) const {
-    const uint64_t raw = encoding_.width == 4 ? Acquire<uint32_t>(slot) : Acquire(slot);
+  Address Load(Slot slot) const {
+    const uint64_t raw =
+        encoding_.width == 4 ? Acquire<uint32_t>(slot.address) : Acquire(slot.address);
     return raw == 0 ? 0 : encoding_.base + (raw << encoding_.shift);
   }
   // 0 if it has none, or HotSpot has discovered the Reference.
   Address UndiscoveredReferent(Address reference) const {
-    return Load(reference + link_) == 0 ? Load(reference + referent_) : 0;
+    return Load({reference + link_}) == 0 ? Load({reference + referent_}) : 0;
   }
   // Calls visit(slot, target) for each strong reference in the part of an object that lies in
   // `window`. Not for a deferred object.
@@ -76,7 +82,7 @@ class Classes {
     const auto visit_slots = [&](Address first, uint64_t count) {
       const Address end = std::min(first + count * encoding_.width, window.end());
       for (Address slot = std::max(first, window.start); slot < end; slot += encoding_.width) {
-        if (const Address target = Load(slot)) visit(slot, target);
+        if (const Address target = Load({slot})) visit(Slot{slot}, target);
       }
     };
     const Address klass = ClassOf(object);

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <bit>
+#include <cstring>
 
 #include "shm/descriptor.h"
 
@@ -14,6 +14,15 @@ namespace {
 constexpr char kMalformed[] = "libjvm.so is not a well-formed ELF file";
 
 Address PageOf(Address address) { return address & ~static_cast<Address>(getpagesize() - 1); }
+
+// A tag is the bytes after a mangled name's `_ZN`. No name that is looked up is shorter.
+constexpr size_t kTagEnd = 3 + sizeof(wchar_t);
+
+wchar_t TagOf(const char* name) {
+  wchar_t tag = 0;
+  std::memcpy(&tag, name + kTagEnd - sizeof tag, sizeof tag);
+  return tag;
+}
 
 }  // namespace
 
@@ -76,20 +85,17 @@ std::string_view Libjvm::NameOf(const ElfW(Sym) & symbol) const {
 }
 
 void Libjvm::IndexSymbols() {
-  index_.resize(std::bit_ceil(2 * symbols_.size() + 1));
-  for (uint32_t number = 1; number < symbols_.size(); ++number) {
-    const std::string_view name = NameOf(symbols_[number]);
-    if (name.empty()) continue;
-    size_t place = std::hash<std::string_view>()(name);
-    while (index_[place &= index_.size() - 1] != 0) ++place;
-    index_[place] = number;
+  tags_.resize(symbols_.size());
+  for (size_t number = 0; number < symbols_.size(); ++number) {
+    const uint64_t name = symbols_[number].st_name;
+    if (name + kTagEnd <= names_.size()) tags_[number] = TagOf(&names_[name]);
   }
 }
 
 std::optional<Libjvm::Symbol> Libjvm::Find(std::string_view name) const {
-  for (size_t place = std::hash<std::string_view>()(name); index_[place &= index_.size() - 1] != 0;
-       ++place) {
-    const ElfW(Sym)& symbol = symbols_[index_[place]];
+  const wchar_t tag = TagOf(std::string(name).append(kTagEnd, '\0').c_str());
+  for (size_t at = 0; (at = tags_.find(tag, at)) != std::wstring::npos; ++at) {
+    const ElfW(Sym)& symbol = symbols_[at];
     if (NameOf(symbol) == name) return Symbol{base_ + symbol.st_value, symbol.st_size};
   }
   return std::nullopt;

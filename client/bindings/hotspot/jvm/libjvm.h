@@ -79,8 +79,8 @@ class Libjvm {
   std::span<const char> names_;
   Address read_only_from_ = 0;
   Address read_only_to_ = 0;
-  // Open addressing over `symbols_`: a std::unordered_map would add milliseconds to every start.
-  std::vector<uint32_t> index_;
+  // One for each symbol, for wmemchr. Hashing every name would add milliseconds to every start.
+  std::wstring tags_;
 };
 
 }  // namespace gcoffload::hotspot

@@ -130,7 +130,8 @@ void ReferenceUpdate::LeaveToHotSpot(Pass& pass, size_t region) const {
   std::vector<Region>& all = pass.searched.all;
   do {
     all[region].limit = all[region].top = all[region].bottom;
-  } while (++region < all.size() && heap_.UseOf(region) == Use::kRestOfObject);
+    ++region;
+  } while (region < all.size() && heap_.UseOf(region) == Use::kRestOfObject);
 }
 
 // Whoever updates the last slot has seen all the others' updates, through `updated`.
@@ -152,7 +153,7 @@ void ReferenceUpdate::Update(std::span<void* const> slots) const {
   for (size_t i = 0; i < slots.size(); ++i) {
     if (i + 2 * kAhead < slots.size()) {
       __builtin_prefetch(slots[i + 2 * kAhead], 1);
-      __builtin_prefetch(&At(classes.Load(reinterpret_cast<Address>(slots[i + kAhead]))));
+      __builtin_prefetch(&At(classes.Load({reinterpret_cast<Address>(slots[i + kAhead])})));
     }
     do_oop_(closure.data(), slots[i]);
   }
@@ -184,10 +185,10 @@ void ReferenceUpdate::ListSuspects(Pass& pass) const {
   const Safepoints::HeldOff held_off(safepoints_);
   for (const Region& region : pass.searched.all) {
     for (Address word = region.bottom; word < region.limit; word += width) {
-      const Address target = classes.Load(word);
+      const Address target = classes.Load({word});
       const size_t into = (target - start) >> pass.searched.shift;
       if (into < pass.evacuated.size() && pass.evacuated[into] != 0 && target % kWordBytes == 0) {
-        pass.suspects.push_back({word, target});
+        pass.suspects.push_back({{word}, target});
       }
     }
     held_off.Yield();
@@ -202,7 +203,8 @@ void ReferenceUpdate::CountMissed(const Pass& pass) const {
   const Safepoints::HeldOff held_off(safepoints_);
   for (const auto [word, target] : pass.suspects) {
     const Address now = common_.classes->Load(word);
-    if (now != target && Acquire(target) == (now | lock_bits) && missed++ == 0) first = word;
+    if (now != target && Acquire(target) == (now | lock_bits) && missed++ == 0)
+      first = word.address;
   }
   TheTally().CountUpdateComparison(missed, first);
 }

@@ -26,6 +26,31 @@
 
 namespace gcoffload::hotspot {
 
+// One run of the task.
+struct UpdatePass {
+  struct Suspect {
+    Slot word;
+    Address target;
+  };
+
+  uint32_t workers = 0;
+  Clock::time_point start = Clock::now();
+  std::atomic<double> cpu_seconds = 0;
+  std::optional<binding::Seconds> work;  // for the policy, if the heap could be surveyed
+  Reason reason = kSmallHeap;
+  Regions searched;  // the others are empty
+  std::vector<uint8_t> evacuated;
+  uint64_t used_bytes = 0;
+
+  std::optional<DaemonCycle> cycle;
+  Clock::time_point listed_at;
+  std::span<void* const> slots;
+  std::atomic<size_t> claimed = 0;
+  std::atomic<size_t> updated = 0;
+  std::atomic<bool> is_updating = false;
+  std::vector<Suspect> suspects;
+};
+
 class ReferenceUpdate {
  public:
   ReferenceUpdate(Common& common, ShenandoahHeap& heap, const Collector::Traits& traits);
@@ -35,30 +60,7 @@ class ReferenceUpdate {
   void NoteCycle() { is_due_ = true; }
 
  private:
-  struct Suspect {
-    Address word;
-    Address target;
-  };
-
-  // One run of the task.
-  struct Pass {
-    uint32_t workers = 0;
-    Clock::time_point start = Clock::now();
-    std::atomic<double> cpu_seconds = 0;
-    std::optional<binding::Seconds> work;  // for the policy, if the heap could be surveyed
-    Reason reason = kSmallHeap;
-    Regions searched;  // the others are empty
-    std::vector<uint8_t> evacuated;
-    uint64_t used_bytes = 0;
-
-    std::optional<DaemonCycle> cycle;
-    Clock::time_point listed_at;
-    std::span<void* const> slots;
-    std::atomic<size_t> claimed = 0;
-    std::atomic<size_t> updated = 0;
-    std::atomic<bool> is_updating = false;
-    std::vector<Suspect> suspects;
-  };
+  using Pass = UpdatePass;
 
   void Work(const Collector::Work& work);
   void Begin(Pass& pass);

@@ -26,7 +26,7 @@ final class Replicas implements AutoCloseable {
     awaitAll(0);
   }
 
-  void admitTo(CpuLimit limit) throws IOException {
+  void admitTo(CpuLimit limit) throws IOException, InterruptedException {
     for (ServiceJvm jvm : jvms) limit.admit(jvm.handle());
   }
 
