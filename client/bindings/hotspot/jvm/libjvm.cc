@@ -60,6 +60,7 @@ Libjvm::Libjvm(const void* any_address) : file_(nullptr, {}) {
   const void* const mapped = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (mapped == MAP_FAILED) throw Unserved(std::string("cannot read ") + library.dli_fname);
   file_ = {static_cast<const char*>(mapped), {size}};
+  madvise(const_cast<void*>(mapped), size, MADV_DONTDUMP);  // HotSpot has files dumped too
 
   const ElfW(Ehdr)& header = Table<ElfW(Ehdr)>(0, sizeof header)[0];
   const auto segments = Table<ElfW(Phdr)>(header.e_phoff, header.e_phnum * sizeof(ElfW(Phdr)));

@@ -48,14 +48,17 @@ int DescribeIfItHolds(dl_phdr_info* object, size_t /*size*/, void* argument) {
   char* first = nullptr;
   char* end = nullptr;
   char* frames = nullptr;
+  bool holds = false;
   for (const ElfW(Phdr) & segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
     char* const start = reinterpret_cast<char*>(object->dlpi_addr + segment.p_vaddr);
     if (segment.p_type == PT_GNU_EH_FRAME) frames = start;
     if (segment.p_type != PT_LOAD) continue;
     if (first == nullptr) first = start;  // they are in ascending order
     end = start + segment.p_memsz;
+    // The gap between an old loader's segments is 2 MiB, and the agent may be mapped into it.
+    holds |= search.address >= start && search.address < end;
   }
-  if (search.address < first || search.address >= end) return 0;
+  if (!holds) return 0;
   // Getting the real one takes a lock that a thread stopped at a safepoint may hold.
   thread_local link_map map;
   map = {.l_addr = object->dlpi_addr, .l_name = const_cast<char*>(object->dlpi_name)};

@@ -312,7 +312,7 @@ TEST_F(Exec, HotSpotDiscoversOnlyTheReferencesThatItMayHaveToClear) {
       kG1Full.flags + Command{"-Xlog:gc+phases+ref=debug", "-Xmn256m", "Referents", "50000", "1"}));
   const std::string log = run.process->Wait().out;
   ExpectServed(run.report(), kG1Full, 2);
-  const std::regex count("WeakReference:[^D]*Discovered: ([0-9]+)");
+  const std::regex count("WeakReference[^D]*Discovered: ([0-9]+)");
   int discovered = 0;
   for (std::sregex_iterator match(log.begin(), log.end(), count); match != decltype(match)();
        ++match) {
