@@ -69,7 +69,7 @@ bool MakeCalls(Need need) {
       Reaches(SYS_ioctl);
       return true;
     case Need::kPeeking:
-      return Reaches(SYS_process_vm_readv);
+      return AllReach({SYS_pipe2, SYS_write});
   }
   return false;
 }

@@ -11,7 +11,7 @@ enum class Need {
   kOffloading,      // sharing a heap, and talking to the daemon
   kHoldingThreads,  // HeldThreads
   kTrackingWrites,  // GCO_SPACE_TRACK_WRITES
-  kPeeking,         // process_vm_readv
+  kPeeking,         // reading a guessed address through a pipe
 };
 
 // Whether the calling thread's filters allow the calls. It tries again only for a new filter.

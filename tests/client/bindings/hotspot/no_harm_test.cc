@@ -33,7 +33,8 @@ TEST_F(JavaNoHarm, AFilterEndsOffloadingOnlyIfItMust) {
     return Start(Native(kG1Full.flags, {action, std::to_string(call)})).ExpectNativeOutput();
   };
   ExpectServed(under("refuse", SYS_execve), kG1Full, 5);
-  EXPECT_EQ(under("kill", SYS_process_vm_readv)["fallbacks"], (json{{"seccomp", 4}}));
+  ExpectServed(under("refuse", SYS_process_vm_readv), kG1Full, 5);  // as Docker 20.10 does
+  EXPECT_EQ(under("kill", SYS_pipe2)["fallbacks"], (json{{"seccomp", 4}}));
 }
 
 TEST_F(JavaNoHarm, NoCallOfTheAgentsKills) {
