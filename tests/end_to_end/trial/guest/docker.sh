@@ -24,6 +24,7 @@ docker_starts_with_an_image_that_has_only_java() {
 }
 
 a_jvm_that_picks_serial_for_want_of_memory_shows_that_it_declined() {
+  docker rm --force app
   run_jvm small 512m Steady 8
   eventually has_thread "$(pid_of small)" gco:declined
   eventually tenant "$(pid_of small)" '.detail | contains("Serial collector is not served")'
@@ -62,8 +63,8 @@ a_jvm_under_default_seccomp_and_a_memory_limit_is_served() {
 
 step apt_installs_the_packages_and_systemd_starts_the_daemon
 step docker_starts_with_an_image_that_has_only_java
-step a_jvm_that_picks_serial_for_want_of_memory_shows_that_it_declined
-step the_container_pays_for_its_heap_and_marks
 step a_jvm_under_default_seccomp_and_a_memory_limit_is_served
 package_life
+step a_jvm_that_picks_serial_for_want_of_memory_shows_that_it_declined
+step the_container_pays_for_its_heap_and_marks
 echo 'done'

@@ -8,10 +8,10 @@ jvm_pid() { podman inspect -f '{{.State.Pid}}' your-app-java; }
 jvm_output() { podman logs your-app-java 2>/dev/null; }
 
 # play FILE. This Podman knows no DaemonSet, whose template a Deployment has too, and by default it
-# restarts an init container that has succeeded.
+# restarts an init container that has succeeded. With no network there are no ports.
 play() {
-  sed -E 's/^kind: DaemonSet/kind: Deployment/; s/^( *)initContainers:/\1restartPolicy: OnFailure\n&/' \
-    "/mnt/deploy/kubernetes/$1" | podman kube play --network none -
+  sed -Ee 's/^kind: DaemonSet/kind: Deployment/; s/^( *)initContainers:/\1restartPolicy: OnFailure\n&/' \
+    -e '/ports:/,+1d' "/mnt/deploy/kubernetes/$1" | podman kube play --network none -
 }
 
 podman_builds_an_image_that_has_only_java() { build_app podman; }

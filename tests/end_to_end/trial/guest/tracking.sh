@@ -19,7 +19,7 @@ runs_as_natively() {
   "$@" >native
   env "${settings[@]}" gcoffload exec --concurrent --verify --report report.json -- "$@" >offloaded
   cmp native offloaded
-  jq -c '{collections, offloaded, concurrent, verified, lost_marks, stopped}' report.json >&3
+  jq -cM '{collections, offloaded, concurrent, verified, lost_marks, stopped}' report.json >&3
   jq -e ".verified > 0 and .lost_marks == 0 and $expected" report.json
 }
 
