@@ -216,7 +216,7 @@ TEST(Account, CostsAnIdleTenantLittleMemory) {
            Tell(heaps.back(), {}) == GCO_OK;
   };
   ASSERT_TRUE(join());
-  const long before = resident_kib();
+  [[maybe_unused]] const long before = resident_kib();
   for (int i = 0; i < kTenants; ++i) ASSERT_TRUE(join());
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
   EXPECT_LT((resident_kib() - before) / kTenants, 256);

@@ -30,7 +30,8 @@ the_pod_starts_before_any_daemon_and_shows_that_it_has_none() {
 
 it_is_served_once_the_daemon_sets_pod_runs() {
   play daemonset.yaml
-  is_served "$(jvm_pid)"
+  eventually has_thread "$(jvm_pid)" gcoffload
+  is_served "$(gcoffload tenants --json | jq '.tenants[0].pid')" # 0 where hostPID is ignored
   goes_on jvm_output
 }
 
