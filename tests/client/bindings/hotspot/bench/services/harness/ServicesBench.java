@@ -40,6 +40,9 @@ final class ServicesBench implements Callable<Integer> {
   @Option(names = "--warm-up", paramLabel = "N", description = "Seconds at twice the rate")
   private int warmUpSeconds = Method.WARM_UP_SECONDS;
 
+  @Option(names = "--jdk", paramLabel = "DIR", description = "The services' JDK")
+  private String jdk = JDK;
+
   @Option(names = "--c2", description = "Use both JIT compilers, which needs a warm-up of minutes")
   private boolean c2;
 
@@ -104,7 +107,7 @@ final class ServicesBench implements Callable<Integer> {
   private boolean measure(Results results) throws IOException, InterruptedException {
     Method method =
         new Method(
-            JDK, c2, cores, warmUpSeconds, seconds, loadPercent, boundMs, javaOptions,
+            jdk, c2, cores, warmUpSeconds, seconds, loadPercent, boundMs, javaOptions,
             daemonOptions);
     CpuLimit quota = new CgroupQuota(cgroup, cores);
     results.prepare(method, services);

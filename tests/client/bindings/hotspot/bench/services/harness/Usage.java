@@ -3,7 +3,6 @@ import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
-import java.util.regex.Pattern;
 import java.time.Duration;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
