@@ -69,7 +69,8 @@ class Claimer {
     const Layout layout = layout_;  // a copy, which stays in registers across the stores
     const BlockClassView* const block_classes = general_.heap().block_classes;
     size_t count = 0;
-    for (size_t i = references.size(); i-- > 0;) {
+    if constexpr (Layout::kOneTypedSpace) count = LocateAbreast(layout, references, objects);
+    for (size_t i = references.size() - count; i-- > 0;) {
       VmAddress object = references[i];
       const Window& window = layout.Find(object);
       uint64_t leaf = 0;
@@ -82,6 +83,25 @@ class Claimer {
       objects[count] = object + leaf;
       marks_[count++] = mark;
     }
+    return count;
+  }
+
+  // The same for whole vectors of references into one typed space, from the last on. It locates
+  // none if one of them is a stray.
+  size_t LocateAbreast(const Layout& layout, std::span<const VmAddress> references,
+                       VmAddress* objects) {
+    using Lanes = typename Filter::Addresses;
+    constexpr size_t kLanes = sizeof(Lanes) / sizeof(VmAddress);
+    const size_t count = references.size() / kLanes * kLanes;
+    const auto locate = [&](size_t i, Lanes& lanes) {
+      Filter::Reverse(lanes);
+      const Lanes marks = (lanes >> layout.hull.granule_shift) + layout.hull.mark_bits_less_base;
+      std::memcpy(objects + count - kLanes - i, &lanes, sizeof lanes);
+      std::memcpy(marks_ + count - kLanes - i, &marks, sizeof marks);
+    };
+    if (!layout.template CoversAbreast<Lanes>(references.last(count), locate)) return 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; ++i) Prefetch(marks_[i].word());
     return count;
   }
 
@@ -100,6 +120,7 @@ class Claimer {
   // These two keep the objects that are not marked yet, in place, and return their end.
   VmAddress* ClaimOneByOne(VmAddress* objects, size_t count) {
     VmAddress* top = objects;
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; ++i) {
       const BitAddress mark = marks_[i];
       const uint64_t before = *mark.word();

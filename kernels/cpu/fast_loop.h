@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/chain_follower.h"
 #include "kernels/cpu/claimer.h"
+#include "kernels/cpu/slot_filter.h"
 
 namespace gcoffload {
 
@@ -56,12 +57,14 @@ class FastLoop {
   static constexpr uint64_t kMaskSlots = 64;
   // With room for one more object's mask and short tail, or for one piece of a range.
   static constexpr size_t kFull = kMostToClaim - kRangePiece;
+  static_assert(2 * kMaskSlots <= kRangePiece);
   // A round starts with nothing packed.
-  static_assert((kAhead + kBatch) * FewSlots::kMost <= kFull && 2 * kMaskSlots <= kRangePiece);
+  static constexpr size_t kMostPacked =
+      std::max(kMostToClaim, (kAhead + kBatch) * FewSlots::kHeadBytes / sizeof(Slot));
 
   // The queue runs downwards, as the stack does, so that objects join it by a plain copy.
   using Place = std::reverse_iterator<const VmAddress*>;
-  VmAddress* queue_end() { return std::end(queue_); }
+  VmAddress* queue_end() { return queue_ + kAhead + kBatch; }
   Place head() { return Place(queue_end()); }
 
   static SlotFilter MakeFilter(const HeapView& heap) {
@@ -104,6 +107,10 @@ class FastLoop {
   size_t PackAll(Place stop, Place last) {
     const Place unlike = Filter::Run([=, this] { return PackLike<kCounting>(stop, last); });
     if (unlike == stop) return 0;
+    if constexpr (kCounting && Layout::kOneTypedSpace) {
+      const auto others = Filter::Run([=, this] { return PackAndAdd(unlike, stop, last); });
+      if (others) return *others;
+    }
     return Filter::Run([=, this] { return PackFew<kCounting>(unlike, stop, last); });
   }
 
@@ -141,8 +148,7 @@ class FastLoop {
         break;
       }
       PrefetchObject(layout, next[kAhead]);
-      few.Copy(window.BytesOf(*next), end);
-      end += few.count;
+      objects.template Pack<Filter>(window, *next, few, end);
       if (kCounting) objects.Count(window, *next, type);
     }
     packed_end_ = end;
@@ -160,7 +166,7 @@ class FastLoop {
       const Window& window = layout.Find(object);
       *other = object;
       other += __builtin_expect(layout.Covers(window, object), true)
-                   ? objects.template PackFew<kCounting>(window, object, end) ^ 1
+                   ? objects.template PackFew<Filter, kCounting>(window, object, end) ^ 1
                    : 1;
     };
     for (const Place near_last = last - std::min<size_t>(kAhead, last - next); next < near_last;
@@ -169,6 +175,38 @@ class FastLoop {
       pack(*next);
     }
     for (; next < stop; ++next) pack(*next);
+    packed_end_ = end;
+    return other - others_;
+  }
+
+  // The same for a JVM's heap, which has one typed space and a census. What needs only the objects'
+  // addresses is done first, in vectors. Nothing is done if one lies outside the windows.
+  std::optional<size_t> PackAndAdd(Place next, Place stop, Place last) {
+    using Lanes = typename Filter::Addresses;
+    const Layout layout = layout_;
+    const PlainObjects<Layout, Slot> objects(burst_.windows, general_);
+    // The queue has room for a vector past its head, and repeats of an object change nothing.
+    const size_t first = stop.base() - queue_;
+    const size_t count = stop - next;
+    std::fill_n(queue_ + first + count, kFilterSlack, *next);
+    const std::span vectors(queue_ + first, RoundUp(count, sizeof(Lanes) / sizeof(VmAddress)));
+    if (!layout.template CoversAbreast<Lanes>(vectors, [&](size_t i, const Lanes& lanes) {
+          objects.FindSums(layout.hull, lanes, sums_ + first + i);
+        })) {
+      return std::nullopt;
+    }
+    Slot* end = packed_end_;
+    VmAddress* other = others_;
+    const auto pack = [&](size_t i) {
+      *other = queue_[i];
+      other += objects.template PackAndAdd<Filter>(layout.hull, queue_[i], *sums_[i], end) ^ 1;
+    };
+    size_t i = first + count;
+    for (const size_t near_last = last.base() - queue_ + kAhead; i > near_last; --i) {
+      PrefetchObject(layout, queue_[i - 1 - kAhead]);
+      pack(i - 1);
+    }
+    for (; i > first; --i) pack(i - 1);
     packed_end_ = end;
     return other - others_;
   }
@@ -271,10 +309,13 @@ class FastLoop {
 
   void SiftAndClaim() {
     const std::span packed(packed_, std::exchange(packed_end_, packed_));
-    const std::span<const VmAddress> references(references_,
-                                                Filter::Sift(filter_, packed, references_));
-    effort_ += references.size() / 4;
-    if (!references.empty()) claimer_.Claim(references, IsConservative(filter_.encoding));
+    const VmAddress* end = Filter::Sift(filter_, packed, references_);
+    effort_ += (end - references_) / 4;
+    while (end != references_) {
+      const size_t count = std::min<size_t>(end - references_, kMostToClaim);
+      end -= count;
+      claimer_.Claim({end, count}, IsConservative(filter_.encoding));
+    }
   }
 
   void FollowChains() {
@@ -297,12 +338,13 @@ class FastLoop {
   ChainFollower<Layout, Slot, Filter> chains_;
   const bool counting_ = general_.heap().census.enabled != 0;
   uint64_t effort_ = 0;
-  VmAddress queue_[kAhead + kBatch];
+  VmAddress queue_[kAhead + kBatch + kFilterSlack];
+  uint64_t* sums_[kAhead + kBatch + kFilterSlack];  // the census's, for those
   VmAddress others_[kAhead + kBatch];
   size_t queued_ = 0;  // and prefetched
-  Slot packed_[kMostToClaim + kFilterSlack];
+  Slot packed_[kMostPacked + kFilterSlack];
   Slot* packed_end_ = packed_;
-  VmAddress references_[kMostToClaim + kFilterSlack];
+  VmAddress references_[kMostPacked + kFilterSlack];
 };
 
 template <typename Filter>

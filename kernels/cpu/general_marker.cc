@@ -48,8 +48,8 @@ void GeneralMarker::Cache(uint64_t key, int32_t key_offset, CachedRow& cached) {
   const RowEntry& entry = cached.row;
   if (entry.shape == RowShape::kNone) return;
   if (entry.shape == RowShape::kMask) {
-    cached.few =
-        FewSlots::Of(entry.slot_mask, entry.mask_offset, heap_.encodings[0].width, key_offset);
+    cached.few = FewSlots::OfTyped(entry.slot_mask, entry.mask_offset, heap_.encodings[0].width,
+                                   std::min(key_offset, 0));
   }
   const format::Row& row = heap_.rows[entry.row];
   if (row.keep_alive != VmAddress::kNull) Follow(row.keep_alive, false);

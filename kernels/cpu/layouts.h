@@ -2,6 +2,8 @@
 // always gives a window, and Covers says whether the loop may use it for the address.
 #pragma once
 
+#include <cstring>
+
 #include "kernels/cpu/windows.h"
 
 namespace gcoffload {
@@ -20,7 +22,35 @@ struct OneSpaceLayout {
     return offset < end && parts[offset >> format::kChunkShift].Contains(offset);
   }
   static format::SpaceKind KindOf(const Window& /*window*/) { return kKind; }
+
+  // Calls visit(index, lanes) for each vector of `addresses`, which are a whole number of them.
+  // Returns whether it covers all, and all are aligned.
+  template <typename Lanes, typename Visit>
+  bool CoversAbreast(std::span<const VmAddress> addresses, Visit visit) const {
+    constexpr size_t kLanes = sizeof(Lanes) / sizeof(VmAddress);
+    Lanes outside{};  // in the sign
+    Lanes low_bits{};
+    for (size_t i = 0; i < addresses.size(); i += kLanes) {
+      Lanes lanes;
+      std::memcpy(&lanes, &addresses[i], sizeof lanes);
+      outside |= (lanes - Raw(hull.begin)) | (Raw(hull.begin) + hull.size - 1 - lanes);
+      low_bits |= lanes;
+      visit(i, lanes);
+    }
+    const Lanes strays = outside >> 63 | (low_bits & hull.misaligned);
+    uint64_t any = 0;
+    for (size_t lane = 0; lane < kLanes; ++lane) any |= strays[lane];
+    if (any != 0 || !kHoles) return any == 0;
+#pragma GCC unroll 4
+    for (const VmAddress address : addresses) {
+      const uint64_t offset = address - hull.base;
+      if (!parts[offset >> format::kChunkShift].Contains(offset)) return false;
+    }
+    return true;
+  }
+
   static constexpr bool kOneSpace = true;
+  static constexpr bool kOneTypedSpace = kKind == format::SpaceKind::kTyped;
   static constexpr bool kHasLeaves = kKind == format::SpaceKind::kBlocks;
 
   Window hull;
@@ -36,6 +66,7 @@ struct ZonesLayout : Windows::Finder {
     return kAllTyped ? format::SpaceKind::kTyped : window.kind;
   }
   static constexpr bool kOneSpace = false;
+  static constexpr bool kOneTypedSpace = false;
   static constexpr bool kHasLeaves = !kAllTyped;
 };
 

@@ -48,25 +48,57 @@ class PlainObjects {
     return regular ? class_slots_[type] : FewSlots{};
   }
 
+  template <typename Filter>
+  static void Pack(const Window& window, VmAddress object, const FewSlots& few, Slot*& end) {
+    const size_t count = few.count;
+    Layout::KindOf(window) == format::SpaceKind::kTyped
+        ? Filter::CopyHead(window.BytesOf(object), few, end)
+        : few.CopyFour(window.BytesOf(object), end);
+    end += count;
+  }
+
   // Packs its slots, and counts it, if they are few. Returns 1 if they were, else 0.
-  template <bool kCounting>
+  template <typename Filter, bool kCounting>
   uint32_t PackFew(const Window& window, VmAddress object, Slot*& end) const {
     const uint64_t type = TypeOf(window, object);
     if (Layout::KindOf(window) == format::SpaceKind::kTyped) {
       const CachedRow& cached = rows_.PlaceOf(type);
       if (cached.row.key != type) [[unlikely]]
         return 0;
-      cached.few.Copy(window.BytesOf(object), end);
-      end += cached.few.count;
-      if (kCounting) CountTyped(window, object, cached, cached.few.fits);
-      return cached.few.fits;
+      const uint32_t fits = cached.few.fits;
+      Pack<Filter>(window, object, cached.few, end);
+      if (kCounting) CountTyped(window, object, cached, fits);
+      return fits;
     }
     if (Layout::KindOf(window) != format::SpaceKind::kBlocks || type >= kIrregularBlock) return 0;
     const FewSlots& few = class_slots_[type];
-    few.Copy(window.BytesOf(object), end);
-    end += few.count;
+    Pack<Filter>(window, object, few, end);
     if (kCounting && few.fits != 0) Count(window, object, type);
     return few.fits;
+  }
+
+  // The census's sum for each object of the one space.
+  template <typename Lanes>
+  void FindSums(const Window& hull, const Lanes& objects, uint64_t** sums) const {
+    const Lanes places =
+        ((objects - Raw(hull.base)) >> hull_counter_.region_shift) * sizeof **sums +
+        reinterpret_cast<uintptr_t>(hull_counter_.bytes);
+    std::memcpy(sums, &places, sizeof places);
+  }
+
+  // PackFew, counting, for a typed object whose sum is known. It leaves all that would take a call
+  // to ScanOthers, so that a loop of it has every register.
+  template <typename Filter>
+  uint64_t PackAndAdd(const Window& window, VmAddress object, uint64_t& sum, Slot*& end) const {
+    const std::byte* const bytes = window.BytesOf(object);
+    const uint64_t key = window.key.Read(bytes);
+    const CachedRow& cached = rows_.PlaceOf(key);
+    if (cached.row.key != key || sum == 0 || IsMatch(bytes)) [[unlikely]]
+      return 0;
+    const uint64_t fits = cached.few.fits;
+    sum += cached.size.Read(bytes) * fits;
+    Pack<Filter>(window, object, cached.few, end);
+    return fits;
   }
 
   // False if the object is for ScanInGeneral.
@@ -126,10 +158,15 @@ class PlainObjects {
                   uint64_t times) const {
     const std::byte* const bytes = window.BytesOf(object);
     CounterFor(window).Add(object - window.base, cached.size.Read(bytes) * times);
-    if (HeaderMatches(census_, LoadOnce<uint64_t>(bytes + near_header_))) [[unlikely]] {
+    if (IsMatch(bytes)) [[unlikely]] {
       if (times == 0) return;
       general_.state().census.Note({.object = object, .kind = format::ItemKind::kMatch});
     }
+  }
+
+  bool IsMatch(const std::byte* object) const {
+    return __builtin_expect(matches_headers_, false) &&
+           HeaderMatches(census_, LoadOnce<uint64_t>(object + near_header_));
   }
 
   bool DescribeTyped(const Window& window, VmAddress object, uint64_t key,
@@ -158,7 +195,8 @@ class PlainObjects {
   GeneralMarker& general_;
   const format::Census census_;
   const CensusTally::Counter hull_counter_;
-  const int32_t near_header_ = IsNear(census_.header_offset) ? census_.header_offset : 0;
+  const bool matches_headers_ = (census_.header_mask | census_.usual_header) != 0;
+  const int64_t near_header_ = IsNear(census_.header_offset) ? census_.header_offset : 0;
 };
 
 }  // namespace gcoffload

@@ -59,8 +59,10 @@ class RowCache {
   // Copied into a loop's registers.
   struct Finder {
     CachedRow& PlaceOf(uint64_t key) const {
-      constexpr int kShift = 64 - std::countr_zero(kMostEntries * sizeof(CachedRow));
-      return *reinterpret_cast<CachedRow*>(entries + (key * 0x9e3779b97f4a7c15 >> kShift & places));
+      // In 32 bits, as the factor then takes no register.
+      constexpr int kShift = 32 - std::countr_zero(kMostEntries * sizeof(CachedRow));
+      const uint32_t hash = static_cast<uint32_t>(key) * 0x9e3779b1;
+      return *reinterpret_cast<CachedRow*>(entries + (hash >> kShift & places));
     }
 
     std::byte* entries;

@@ -5,19 +5,9 @@
 
 #include <span>
 
-#include "kernels/model/scan.h"
+#include "kernels/cpu/few_slots.h"
 
 namespace gcoffload {
-
-// The tenant can change it at any moment, so the compiler must not load it again. A volatile load
-// would do, but GCC spends an instruction more on its address.
-template <typename Word>
-uint64_t LoadOnce(const std::byte* at) {
-  using Unaligned [[gnu::aligned(1), gnu::may_alias]] = Word;
-  uint64_t word = *reinterpret_cast<const Unaligned*>(at);
-  asm("" : "+r"(word));
-  return word;
-}
 
 struct SlotFilter {
   format::Encoding encoding;
@@ -30,6 +20,9 @@ struct SlotFilter {
 inline constexpr size_t kFilterSlack = 16;
 
 struct ScalarFilter {
+  using Addresses [[gnu::vector_size(16)]] = uint64_t;
+  static void Reverse(Addresses& lanes) { lanes = __builtin_shufflevector(lanes, lanes, 1, 0); }
+
   // Runs a stage of the loop as a function of its own, with all that it calls inlined and compiled
   // for this filter's processor.
   template <typename Stage>
@@ -42,6 +35,13 @@ struct ScalarFilter {
     for (; mask != 0; mask &= mask - 1) {
       *end++ = static_cast<Slot>(LoadOnce<Slot>(slots + LowestBit(mask) * sizeof(Slot)));
     }
+  }
+
+  // Of a typed object. It writes FewSlots::kHeadBytes at most.
+  template <typename Slot>
+  static void CopyHead(const std::byte* object, const FewSlots& few, Slot* to) {
+    few.CopyFour(object, to);
+    if (sizeof(Slot) == 4 && few.count > FewSlots::kFour) few.CopyFour(object, to, FewSlots::kFour);
   }
 
   template <typename Slot>

@@ -45,6 +45,11 @@ constexpr auto PackingTable() {
 
 class Avx2Filter {
  public:
+  using Addresses [[gnu::vector_size(32)]] = uint64_t;
+  static void Reverse(Addresses& lanes) {
+    lanes = __builtin_shufflevector(lanes, lanes, 3, 2, 1, 0);
+  }
+
   static bool Supported() {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
   }
@@ -71,6 +76,13 @@ class Avx2Filter {
                           _mm256_permutevar8x32_epi32(slots, plan));
       end += std::popcount(wanted);
     }
+  }
+
+  template <typename Slot>
+  [[GCO_AVX2]] static void CopyHead(const std::byte* object, const FewSlots& few, Slot* to) {
+    const __m256i plan = _mm256_cvtepu8_epi32(_mm_loadu_si64(few.words.data()));
+    const __m256i head = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(object + few.start));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_permutevar8x32_epi32(head, plan));
   }
 
   template <typename Slot>
@@ -114,6 +126,11 @@ class Avx2Filter {
 
 class Avx512Filter {
  public:
+  using Addresses [[gnu::vector_size(64)]] = uint64_t;
+  static void Reverse(Addresses& lanes) {
+    lanes = __builtin_shufflevector(lanes, lanes, 7, 6, 5, 4, 3, 2, 1, 0);
+  }
+
   static bool Supported() {
     return __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
            __builtin_cpu_supports("bmi2");
@@ -138,6 +155,11 @@ class Avx512Filter {
     const __m512i slots = _mm512_maskz_loadu_epi32(wanted, line);
     _mm512_storeu_si512(end, _mm512_mask_compress_epi32(slots, wanted, slots));
     end += std::popcount(uint32_t{wanted});
+  }
+
+  template <typename Slot>
+  [[GCO_AVX512]] static void CopyHead(const std::byte* object, const FewSlots& few, Slot* to) {
+    Avx2Filter::CopyHead(object, few, to);
   }
 
   template <typename Slot>

@@ -59,8 +59,7 @@ bool Windows::Build(const Model& model) {
   class_slots_.Clear();
   for (const BlockClassView& block_class : std::span(heap.block_classes, heap.block_class_count)) {
     const uint64_t mask = block_class.slot_mask;
-    ok &= class_slots_.Push(mask == 0 ? FewSlots{}
-                                      : FewSlots::Of(mask, 0, heap.encodings[0].width, 0));
+    ok &= class_slots_.Push(FewSlots::OfBlock(mask, heap.encodings[0].width));
   }
   all_typed_ =
       std::ranges::count(all(), format::SpaceKind::kTyped, &Window::kind) == std::ssize(all());
