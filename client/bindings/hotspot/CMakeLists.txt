@@ -6,7 +6,7 @@ add_library(gcoffload_hotspot_objects OBJECT
   collectors/g1/g1.cc collectors/g1/g1_heap.cc
   collectors/parallel/parallel.cc
   collectors/shenandoah/reference_update.cc collectors/shenandoah/shenandoah.cc
-  collectors/shenandoah/shenandoah_heap.cc
+  collectors/shenandoah/rooted_arrays.cc collectors/shenandoah/shenandoah_heap.cc
   jvm/barrier_log.cc jvm/bitmaps.cc jvm/classes.cc jvm/hooks.cc jvm/jvm.cc jvm/libjvm.cc jvm/probe.cc
   jvm/scanning.cc jvm/terminator.cc jvm/vm_structs.cc)
 gcoffload_configure(gcoffload_hotspot_objects)

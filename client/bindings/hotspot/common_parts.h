@@ -11,7 +11,7 @@ namespace gcoffload::hotspot {
 struct Common {
   // For a concurrent task. A refusal helps only if HotSpot would end it sooner.
   std::optional<Due> DueFor(const binding::Policy& policy) const {
-    if (!settings.backs_off() || getenv("NODUE")) return std::nullopt;
+    if (!settings.backs_off()) return std::nullopt;
     const binding::Seconds expected = policy.daemon().cpu;
     const binding::Seconds left = full_at - Clock::now();
     return Due{std::max({left, policy.own().wall, 1.5 * expected}), expected};

@@ -45,7 +45,7 @@ std::vector<TaskHook> Marking::Hooks() {
                        [this](Address, uint32_t, const Collector::Work& work) {
                          // A cycle that is cancelled here goes straight to its final task.
                          if (!opened_.exchange(true)) between_tasks_.reset();
-                         work();
+                         collector_->Open(work);
                        });
   }
   if (traits_.concurrent() && (common_.settings.verify || runs_task_again())) {
@@ -142,7 +142,7 @@ void Marking::SetUpOffload(Address address, TaskRun& task) {
   while (tables_.size() < traits_.closures.size()) {
     tables_.push_back(&ScanTable::Create(jvm, classes, traits_.closures[tables_.size()]));
   }
-  collector_->NoteOffload(scene.regions);
+  collector_->NoteOffload(scene.regions, classes);
   Offload& offload =
       task.attempted->offload.emplace(scene, common_.described, terminator, safepoints_, tables_);
   if (common_.settings.verify && !traits_.concurrent()) {

@@ -11,8 +11,6 @@ constexpr uint64_t kLargestAllowance = 65536;
 // Mutators can keep a concurrent cycle supplied for ever.
 constexpr uint32_t kMostRounds = 16;
 
-// Elements. HotSpot marks this many in about the time of a round.
-constexpr uint32_t kLongArray = 32768;
 // Mutators log an array again and again until it is marked, perhaps faster than a worker reads.
 constexpr size_t kMostWithheld = 4096;
 

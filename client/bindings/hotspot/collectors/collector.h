@@ -102,6 +102,9 @@ class Collector {
   // For what it offloads besides marking.
   virtual void AddHooks(Common&, std::vector<TaskHook>&) {}
 
+  // Runs a worker's part of the opening task.
+  virtual void Open(const Work& work) { work(); }
+
   // These may throw Unserved. A cycle calls them in order, as far as it needs, on one thread and
   // with safepoints held off.
 
@@ -110,7 +113,7 @@ class Collector {
   virtual Terminator TerminatorOf(Address task, const Terminators& terminators) = 0;
   virtual Regions Survey(Address task, const Terminators& terminators) = 0;
   virtual std::unique_ptr<Bitmap> FindBitmap(const Classes& classes) = 0;
-  virtual void NoteOffload(const Regions&) {}
+  virtual void NoteOffload(const Regions&, const Classes&) {}
   // Before the first AddLive. `object` is marked, and as high in the heap as any at hand.
   // False if this object cannot show where the counts are.
   virtual bool FindLiveCounts(Address closure, Address object) = 0;

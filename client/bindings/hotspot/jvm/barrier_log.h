@@ -12,6 +12,9 @@
 
 namespace gcoffload::hotspot {
 
+// Elements. HotSpot marks this many in about the time of a round with the daemon.
+inline constexpr uint32_t kLongArray = 32768;
+
 // Offers each batch of the log to its thread's ScanListener. A JVM has one at most.
 class LogHook {
  public:

@@ -207,6 +207,19 @@ TEST_F(JavaClosure, GivesWayToADegeneratedCycle) {
   EXPECT_THAT(log_, testing::ContainsRegex("Pause (Degenerated|Full)"));
 }
 
+// Only the stack of a waiting thread leads to it.
+TEST_F(Exec, TheDaemonScansALongArrayThatIsOneOfShenandoahsRoots) {
+  const Command program = {"-Xms256m", "Heaps", "array", "20", "2"};
+  Running run = Start(Java(kShenandoah.flags + kShenandoah.verifiers + program), true);
+  ExpectServed(run.ExpectNativeOutput(), kShenandoah, 2);
+  const json history = json::parse(
+      RunProgram({Program("gcoffload"), "history", "--json"}, {daemon_->environment()}).out);
+  const auto has_the_elements = [](const json& cycle) {
+    return cycle["report"]["marked_objects"] >= 600'000;
+  };
+  EXPECT_TRUE(std::ranges::any_of(history["cycles"], has_the_elements)) << history;
+}
+
 // HotSpot's own share of a later run is 65,536 objects, but none of a long array's elements. Each
 // node leads to the map, which the daemon must not mark again.
 TEST_F(JavaClosure, GetsWhatShenandoahFindsOnlyInALaterRun) {

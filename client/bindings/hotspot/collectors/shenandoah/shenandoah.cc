@@ -3,6 +3,7 @@
 #include <array>
 
 #include "client/bindings/hotspot/collectors/shenandoah/reference_update.h"
+#include "client/bindings/hotspot/collectors/shenandoah/rooted_arrays.h"
 
 namespace gcoffload::hotspot {
 namespace {
@@ -46,6 +47,8 @@ class Shenandoah : public Collector {
     if (!common.settings.disabled) hooks.push_back(update_.emplace(common, heap_, traits()).Hook());
   }
 
+  void Open(const Work& work) override { RootedArrays::DivertDuring(work); }
+
   void NoteCycle() noexcept override {
     if (update_) update_->NoteCycle();
   }
@@ -56,7 +59,10 @@ class Shenandoah : public Collector {
     return std::make_unique<TwoStrengthBitmap>(heap_.bitmap());
   }
 
-  void NoteOffload(const Regions& regions) override { heap_.AdvancePacer(regions.UsedBytes()); }
+  void NoteOffload(const Regions& regions, const Classes& classes) override {
+    rooted_arrays_.Install(classes);
+    heap_.AdvancePacer(regions.UsedBytes());
+  }
 
   bool FindLiveCounts(Address closure, Address) override {
     const uint64_t flag = WeakFlagOf(closure);
@@ -108,6 +114,7 @@ class Shenandoah : public Collector {
 
   const Jvm& jvm_;
   ShenandoahHeap heap_{jvm_};
+  RootedArrays rooted_arrays_{jvm_, traits()};
   std::optional<ReferenceUpdate> update_;
   uint16_t* (*const get_cache_)(Address heap, uint32_t worker) =
       jvm_.libjvm().Function<uint16_t*(Address, uint32_t)>(

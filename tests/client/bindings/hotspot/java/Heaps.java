@@ -11,8 +11,8 @@ import java.util.Map;
 import java.util.SplittableRandom;
 
 /**
- * Builds a heap of about the size given, and collects it. Usage: Heaps (map | graph | soft | h2)
- * MEGABYTES COLLECTIONS. With -Dturns=true it waits for a byte of input before each collection.
+ * Builds a heap of about the size given, and collects it. Usage: Heaps (map | graph | array | soft |
+ * h2) MEGABYTES COLLECTIONS. With -Dturns=true it waits for a byte of input before each collection.
  */
 public final class Heaps {
   private Heaps() {}
@@ -45,6 +45,12 @@ public final class Heaps {
     return List.of(Arrays.copyOf(nodes, 100));
   }
 
+  private static Object array(int megabytes) {
+    Node[] nodes = new Node[megabytes * 30_000];
+    Arrays.setAll(nodes, i -> new Node());
+    return nodes;
+  }
+
   private static Object soft(int megabytes) {
     List<Object> references = new LinkedList<>();
     while (references.size() < megabytes * 12_000) {
@@ -73,6 +79,7 @@ public final class Heaps {
         switch (arguments[0]) {
           case "map" -> map(megabytes);
           case "graph" -> graph(megabytes);
+          case "array" -> array(megabytes);
           case "soft" -> soft(megabytes);
           case "h2" -> h2(megabytes);
           default -> throw new IllegalArgumentException("unknown heap: " + arguments[0]);
