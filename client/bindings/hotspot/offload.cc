@@ -31,7 +31,11 @@ uint64_t AllowanceAfter(uint32_t rounds) {
 
 bool Offload::Worker::Take(const ScanTable& table, Address original, Address object,
                            Address klass) noexcept {
-  if (!offload->collector_.IsStrong(original)) return false;
+  if (!offload->collector_.IsStrong(original)) {
+    if (!offload->holds_weakly_marked_) return false;
+    if (!weak_closure) weak_closure.emplace(table, original);
+    return Attempt([&] { weakly_marked.push_back(object); }) == kNoReason;
+  }
   if (!closure) closure.emplace(table, original);
   const bool only_scanned = offload->scene_.classes.IsOnlyScanned(klass);
   if (offload->import_.Covers(object)) return only_scanned;
@@ -153,10 +157,11 @@ void Offload::EndLap(gco_vm_phase phase) {
 }
 
 void Offload::ScanSetAside(Worker& worker) {
-  const auto scan = [&](std::vector<Address>& objects, bool skips_covered) {
+  const auto scan = [&](std::vector<Address>& objects, std::optional<Closure>& closure,
+                        bool skips_covered) {
     InSteps([&] {
-      for (size_t i = 0; i < kStepObjects && worker.closure && !objects.empty(); ++i) {
-        if (!skips_covered || !import_.Covers(objects.back())) worker.closure->Scan(objects.back());
+      for (size_t i = 0; i < kStepObjects && closure && !objects.empty(); ++i) {
+        if (!skips_covered || !import_.Covers(objects.back())) closure->Scan(objects.back());
         objects.pop_back();
       }
       return !objects.empty();
@@ -164,8 +169,9 @@ void Offload::ScanSetAside(Worker& worker) {
     objects.clear();
     objects.shrink_to_fit();  // or it would be freed in a pause
   };
-  scan(worker.set_aside, step_ == Step::kImport);
-  scan(worker.mirrors, false);
+  scan(worker.set_aside, worker.closure, step_ == Step::kImport);
+  scan(worker.mirrors, worker.closure, false);
+  if (step_ != Step::kImport) scan(worker.weakly_marked, worker.weak_closure, false);
   // HotSpot passes over those that have been imported.
   InSteps([&] {
     if (worker.log_reader) worker.log_reader->Read(worker.withheld);
@@ -179,6 +185,11 @@ Offload::Step Offload::Lead() {
     return worker.set_aside.empty() && worker.withheld.empty();
   };
   if (std::ranges::all_of(workers_, is_done)) {
+    if (std::ranges::any_of(workers_, [](auto& worker) { return !worker.weakly_marked.empty(); })) {
+      holds_weakly_marked_ = false;
+      terminator_.Reset();
+      return Step::kScanWeakly;
+    }
     if (rounds_ == 0 && reason_ == kNoReason) {
       const bool stopped = collector_.Cancelled() || collector_.Superseded();
       reason_ = stopped ? kInterrupted : kSmallHeap;

@@ -9,6 +9,9 @@
 //      mark, and run its loop again. It discovers References, follows class loaders and drains the
 //      mutators' logs, and what it would scan is set aside for the next round.
 //
+// Shenandoah also marks, more weakly, what a finalizer would reach. That may be most of the heap
+// until the rounds have marked it, so HotSpot gets those objects back only after the last.
+//
 // At every step each marked object has been scanned, or is on a list of HotSpot's or of ours. So
 // after any failure the workers scan what they had set aside, and HotSpot carries on from there.
 //
@@ -60,9 +63,11 @@ class Offload {
     std::vector<Address> mirrors;  // among those: the daemon scans them, but HotSpot must too
     std::optional<LogReader> log_reader;
     std::vector<Address> withheld;
+    std::optional<Closure> weak_closure;
+    std::vector<Address> weakly_marked;
     uint64_t allowance = 0;
   };
-  enum class Step { kImport, kGiveBack, kEnd };
+  enum class Step { kImport, kScanWeakly, kGiveBack, kEnd };
 
   void Describe();
   void Divert();
@@ -94,6 +99,7 @@ class Offload {
   std::optional<Clock::time_point> cancelled_at_;
   Clock::time_point lap_;  // the first worker's
   bool diverted_ = false;
+  bool holds_weakly_marked_ = true;
   Step step_ = Step::kEnd;
   uint32_t rounds_ = 0;
   Reason reason_ = kNoReason;

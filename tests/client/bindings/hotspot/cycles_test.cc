@@ -209,15 +209,18 @@ TEST_F(JavaClosure, GivesWayToADegeneratedCycle) {
 
 // Only the stack of a waiting thread leads to it.
 TEST_F(Exec, TheDaemonScansALongArrayThatIsOneOfShenandoahsRoots) {
-  const Command program = {"-Xms256m", "Heaps", "array", "20", "2"};
+  const Command program = {"-Xms256m", "-XX:ConcGCThreads=1", "Heaps", "array", "20", "2"};
   Running run = Start(Java(kShenandoah.flags + kShenandoah.verifiers + program), true);
   ExpectServed(run.ExpectNativeOutput(), kShenandoah, 2);
   const json history = json::parse(
       RunProgram({Program("gcoffload"), "history", "--json"}, {daemon_->environment()}).out);
-  const auto has_the_elements = [](const json& cycle) {
-    return cycle["report"]["marked_objects"] >= 600'000;
+  const auto finds_the_elements = [](const json& cycle) {
+    const json& phases = cycle["report"]["phases"];
+    const auto roots = std::ranges::find(phases, "scan_roots", [](auto& p) { return p["name"]; });
+    return cycle["report"]["marked_objects"] >= 600'000 && roots != phases.end() &&
+           (*roots)["workers"][0]["objects"] < 100'000;
   };
-  EXPECT_TRUE(std::ranges::any_of(history["cycles"], has_the_elements)) << history;
+  EXPECT_TRUE(std::ranges::any_of(history["cycles"], finds_the_elements)) << history;
 }
 
 // HotSpot's own share of a later run is 65,536 objects, but none of a long array's elements. Each

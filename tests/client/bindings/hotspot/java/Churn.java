@@ -3,8 +3,8 @@ import java.util.List;
 import java.util.SplittableRandom;
 
 /**
- * Threads move subtrees between trees and replace humongous arrays, while the main thread collects.
- * Every node is checked at the end. Usage: Churn CYCLES.
+ * Threads move subtrees between trees, replace humongous arrays and drop finalizable objects, while
+ * the main thread collects. Every node is checked at the end. Usage: Churn CYCLES.
  */
 public final class Churn {
   private static final int THREADS = 2;
@@ -37,6 +37,19 @@ public final class Churn {
     }
   }
 
+  /** Leads to all of its thread's trees, and to one that only its finalizer sees. */
+  private record Dropped(List<Node> trees, Node own) {
+    @Override
+    @SuppressWarnings({"deprecation", "removal"})
+    protected void finalize() {
+      try {
+        own.count(3);
+      } catch (AssertionError | RuntimeException error) {
+        System.out.println("a finalizer found: " + error);
+      }
+    }
+  }
+
   private static final class Mutator extends Thread {
     final List<Node> trees = new ArrayList<>();
     final List<Object> buffers = new ArrayList<>(List.of(0, 0, 0, 0));
@@ -66,6 +79,7 @@ public final class Churn {
         one.left = other.right;
         other.right = depth < 4 ? new Node(depth - 1) : moved;
         if (step % 20_000 == 0) {
+          new Dropped(trees, new Node(3));
           buffers.set(
               random.nextInt(buffers.size()),
               random.nextInt(4) == 0 ? new int[300_000] : new byte[700_000]);
