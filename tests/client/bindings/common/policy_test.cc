@@ -1,9 +1,12 @@
-// The policy against simulated collectors, whose true costs the test knows.
+// The policy against simulated collectors and recorded ones, whose true costs the test knows.
 #include "client/bindings/common/policy.h"
 
 #include <gtest/gtest.h>
 
+#include <fstream>
+#include <map>
 #include <random>
+#include <sstream>
 
 namespace gcoffload::binding {
 namespace {
@@ -146,6 +149,83 @@ TEST(Policy, AtNoPointMakesPausesOverATenthLonger) {
       run.Collect(1, own, daemon);
       ASSERT_LE(run.total, 1.1 * run.own_total) << "seed " << seed << ", collection " << i;
     }
+  }
+}
+
+struct Recorded {
+  Seconds work;
+  Cost cost;
+};
+
+std::istream& operator>>(std::istream& in, Recorded& mark) {
+  for (Seconds* time : {&mark.work, &mark.cost.wall, &mark.cost.cpu}) {
+    double milliseconds = 0;
+    in >> milliseconds;
+    *time = Seconds(milliseconds / 1000);
+  }
+  return in;
+}
+
+// Each mark by HotSpot, and by the daemon.
+using Trace = std::vector<std::pair<Recorded, Recorded>>;
+
+std::map<std::string, Trace> ReadTraces() {
+  std::map<std::string, Trace> traces;
+  std::ifstream file(GCOFFLOAD_SOURCE_DIR "/tests/client/bindings/common/service_traces.txt");
+  for (std::string line, service; getline(file, line);) {
+    Trace::value_type marks;
+    if (!line.starts_with('#') &&
+        std::istringstream(line) >> service >> marks.first >> marks.second)
+      traces[service].push_back(marks);
+  }
+  return traces;
+}
+
+struct Replayed {
+  double share_offloaded;
+  double cpu_over_own;
+};
+
+// Its later half comes again and again, as a service goes on under its load.
+Replayed Replay(Trace trace, size_t marks, double daemon_slowdown) {
+  for (size_t again = trace.size() / 2; trace.size() < marks; ++again)
+    trace.push_back(trace[again]);
+  Policy policy(Goal::kLittleCpu);
+  double offloaded = 0;
+  Seconds cpu{};
+  Seconds own_cpu{};
+  for (const auto& [own, daemon] : trace) {
+    own_cpu += own.cost.cpu;
+    if (policy.ShouldOffload()) {
+      ++offloaded;
+      cpu += daemon.cost.cpu * daemon_slowdown;
+      policy.NoteOffloaded({daemon.cost.wall * daemon_slowdown, daemon.cost.cpu * daemon_slowdown},
+                           daemon.work);
+    } else {
+      cpu += own.cost.cpu;
+      policy.NoteOwn(own.cost, own.work);
+    }
+  }
+  return {offloaded / static_cast<double>(trace.size()), cpu / own_cpu};
+}
+
+TEST(Policy, OffloadsMostMarksOfRealServicesFromTheirStart) {
+  const auto traces = ReadTraces();
+  ASSERT_EQ(traces.size(), 4);
+  for (const auto& [service, trace] : traces) {
+    const Replayed replayed = Replay(trace, 30, 1);
+    EXPECT_GE(replayed.share_offloaded, 0.8) << service;
+    EXPECT_LT(replayed.cpu_over_own, 0.7) << service;
+  }
+}
+
+TEST(Policy, CostsRealServicesLittleIfTheDaemonIsSlow) {
+  const auto traces = ReadTraces();
+  ASSERT_EQ(traces.size(), 4);
+  for (const auto& [service, trace] : traces) {
+    const Replayed replayed = Replay(trace, 300, 6);
+    EXPECT_GT(replayed.share_offloaded, 0) << service;
+    EXPECT_LT(replayed.cpu_over_own, 1.15) << service;
   }
 }
 
