@@ -85,11 +85,10 @@ bool Policy::CanPayFor(Seconds loss) const {
 
 bool Policy::ShouldOffload() const {
   if (resting_ != 0 || !Own()) return false;
-  const Seconds gain = Judged(own()) - Judged(daemon());
-  if (ExpectsToWin()) return !offloading_ || !CanPayFor(gain);
+  if (ExpectsToWin()) return !offloading_ || !CanPayFor(gain());
   const bool hopeless =
       goal_ == Goal::kShortPause && std::min(work_, daemon().wall) > kHopeless * own().wall;
-  return !offloading_ && !hopeless && CanPayFor(-gain);
+  return !offloading_ && !hopeless && CanPayFor(-gain());
 }
 
 void Policy::Advance(bool offloaded, Cost cost) {
@@ -111,7 +110,7 @@ void Policy::NoteOwn(Cost cost, Seconds work) {
   if (!AreWithin(kAlike, work, smaller_own_.work) || Judged(cost) < Judged(smaller_own_.cost)) {
     smaller_own_ = own_[0];
   }
-  missed_ += std::max(Judged(own()) - Judged(daemon()), Seconds::zero());
+  missed_ += std::max(gain(), Seconds::zero());
   if (resting_ != 0) --resting_;
   Advance(false, cost);
 }

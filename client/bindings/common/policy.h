@@ -46,6 +46,7 @@ class Policy {
   // Estimates for the next collection. The first is zero while it is unknown.
   Cost own() const { return Own().value_or(Cost()); }
   Cost daemon() const;
+  Seconds gain() const { return Judged(own()) - Judged(daemon()); }
   Seconds saved_cpu() const { return saved_cpu_; }
   // What the daemon would have saved since it last marked, or since ForgetMissed.
   Seconds missed() const { return missed_; }

@@ -96,9 +96,7 @@ void Marking::Begin(Address address, TaskRun& task) {
     task.attempted->offload->Start(DueOf(*task.attempted->scene, since_last), policy_.own().wall);
   });
   task.offloads = task.reason == kNoReason;
-  if (task.offloads && (!common_.settings.backs_off() || policy_.ExpectsToWin())) {
-    common_.steward.NoteOffload();
-  }
+  if (task.offloads && !common_.settings.backs_off()) common_.steward.NoteOffload(kFarOff);
   if (task.offloads) return;
   task.verification.reset();
   if (task.attempted) task.attempted->offload.reset();
@@ -236,6 +234,7 @@ void Marking::Learn() {
     policy_.NoteOwn(last->cost, last->work);
   } else if (!last->lost) {
     policy_.NoteOffloaded(last->cost, last->work);
+    common_.steward.NoteOffload(policy_.gain());
   }
   TheTally().AddSavedCpu(policy_.saved_cpu() - saved_before);
 }

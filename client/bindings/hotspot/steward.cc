@@ -20,6 +20,9 @@ constexpr int kLooksPerTry = 5;
 constexpr Clock::duration kSharingStep = 4ms;
 // Long work rests this many times as long as it ran, which leaves a CPU quota to the program.
 constexpr int kRestFactor = 3;
+// Of what offloading gains. On some virtual machines the copying takes 4 ms a MiB, which a JVM
+// with few whole-heap cycles would never get back.
+constexpr double kShareForHugePages = 0.5;
 
 // Anyone on the host can read a thread's name, with no daemon and nothing set up beforehand.
 void NameThread(const char* why_unserved) {
@@ -95,11 +98,24 @@ void Steward::Work() {
     if (sharing_asked_.exchange(false)) {
       Gently([&] { return heap_.Share(Clock::now() + kSharingStep) != kNotShared; });
     }
-    // Otherwise the copying would be a cost with no gain.
     if (offloads_.exchange(false) || has_huge_pages_natively_) {
-      Gently([&] { return heap_.UseHugePages(Clock::now()); });
+      Gently([&] { return CopyIntoHugePage(); });
     }
   }
+}
+
+void Steward::NoteOffload(binding::Seconds gain) {
+  seconds_to_spend_ += kShareForHugePages * std::max(gain.count(), 0.0);
+  offloads_ = true;
+}
+
+// True if there is no more to do for now.
+bool Steward::CopyIntoHugePage() {
+  if (seconds_to_spend_ <= 0 && !has_huge_pages_natively_) return true;
+  const Clock::duration before = CpuTime();
+  const bool is_done = heap_.UseHugePages(Clock::now());
+  seconds_to_spend_ -= binding::Seconds(CpuTime() - before).count();
+  return is_done;
 }
 
 void TellWhyNot(const binding::Settings& settings, bool is_sandboxed) {

@@ -2,6 +2,7 @@
 // a fork, copying it into huge pages, and telling the daemon of the cycles that HotSpot marked.
 #pragma once
 
+#include "client/bindings/common/policy.h"
 #include "client/bindings/hotspot/described_heap.h"
 
 namespace gcoffload::hotspot {
@@ -12,17 +13,19 @@ class Steward {
   Steward(const Jvm& jvm, JavaHeap& heap, DescribedHeap& described);
   void Start();
 
-  // The daemon is reading the heap, and is expected to go on.
-  void NoteOffload() { offloads_ = true; }
+  // The daemon has read the heap. Part of what that gained may be spent on huge pages.
+  void NoteOffload(binding::Seconds gain);
   void AskForSharing() { sharing_asked_ = true; }
 
  private:
   void Work();
+  bool CopyIntoHugePage();
 
   JavaHeap& heap_;
   DescribedHeap& described_;
   const bool has_huge_pages_natively_;
   std::atomic<bool> offloads_ = false;
+  std::atomic<double> seconds_to_spend_ = 0;
   std::atomic<bool> sharing_asked_ = false;
 };
 

@@ -221,6 +221,7 @@ void ReferenceUpdate::End(Pass& pass) {
     return;  // a pause does the rest
   } else if (pass.reason == kNoReason) {
     policy_.NoteOffloaded(cost, *pass.work);
+    common_.steward.NoteOffload(policy_.gain());
   } else {
     policy_.NoteOwn(cost, *pass.work);
   }
