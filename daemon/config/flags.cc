@@ -8,6 +8,7 @@
 #include "daemon/config/options.h"
 #include "daemon/config/setting_values.h"
 #include "daemon/telemetry/plain_text.h"
+#include "kernels/cpu/cpu_quota.h"
 #include "kernels/cycle/timings.h"
 #include "shm/sockets.h"
 
@@ -126,8 +127,10 @@ void AddLimitFlags(CLI::App& app, Limits& limits) {
 
 uint32_t UsableCores() {
   cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return kMaxWorkers;
-  return std::min<uint32_t>(CPU_COUNT(&cores), kMaxWorkers);
+  const uint32_t count =
+      sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kMaxWorkers;
+  // More workers than a quota pays for only spend it sooner, and on atomic instructions.
+  return CpuQuota().Limit(std::min<uint32_t>(count, kMaxWorkers));
 }
 
 void AddGeneralFlags(CLI::App& app, Options& options) {
@@ -147,7 +150,8 @@ void AddGeneralFlags(CLI::App& app, Options& options) {
     }
     return std::to_string(options.threads);
   };
-  AddSetting(app, "--threads", "N", set_threads, "The CPU engine's workers; default: all cores");
+  AddSetting(app, "--threads", "N", set_threads,
+             "The CPU engine's workers; default: all cores, up to a CPU quota");
   AddChoice(app, "--cpu-loop", options.cpu_loop, {"auto", "scalar", "avx2", "avx512"},
             "The widest instructions that the CPU engine may use");
   const auto set_metrics = [&options](const std::string& text) {

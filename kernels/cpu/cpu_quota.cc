@@ -69,6 +69,12 @@ bool CpuQuota::OpenVersion2(const std::string& folder) {
   return static_cast<bool>(usage_);
 }
 
+uint32_t CpuQuota::Limit(uint32_t cores) {
+  const std::lock_guard lock(mutex_);
+  Find();
+  return usage_ && cores_ < cores ? static_cast<uint32_t>(std::ceil(cores_)) : cores;
+}
+
 bool CpuQuota::IsNearlySpent(Clock::time_point now) {
   const std::lock_guard lock(mutex_);
   if (now >= next_find_) {

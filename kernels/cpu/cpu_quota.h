@@ -17,6 +17,8 @@ class CpuQuota {
 
   // Whether the cgroup has lately used nearly all that it may. Never, without a quota. Thread-safe.
   bool IsNearlySpent(Clock::time_point now);
+  // The quota in whole cores, rounded up, if that is fewer than `cores`.
+  uint32_t Limit(uint32_t cores);
 
  private:
   // The nearest quota, in either version of cgroups.

@@ -227,6 +227,7 @@ TEST(Quota, MarkingTakesWhatAServerLeavesOfItsPodsQuota) {
   };
   EXPECT_NEAR(MarkUnder(root, show, 0.5), 350, 10);
   EXPECT_LT(MarkUnder(root, show, 1), 10);
+  EXPECT_EQ(CpuQuota(root.path()).Limit(8), 1);
 
   // A burst is forgotten before a waiting closure would count as starved.
   CpuQuota quota(root.path());
@@ -239,6 +240,7 @@ TEST(Quota, MarkingTakesWhatAServerLeavesOfItsPodsQuota) {
 
   Put(root, "sys/fs/cgroup/pod/cpu.max", "max 100000\n");
   EXPECT_EQ(MarkUnder(root, show, 1), 1000);
+  EXPECT_EQ(CpuQuota(root.path()).Limit(8), 8);
 }
 
 TEST(Quota, OfVersion1NeedsTheSameGroupToCountUsage) {

@@ -6,7 +6,8 @@
 //
 //   A cost is believed only for a heap of about the size that it was measured on, and only the best
 //   of the last few counts, as noise never takes time away. A daemon's first is cold: it counts
-//   half. The runtime's cost is taken to grow with the heap only as fast as it has been seen to.
+//   half. The runtime's cost grows with the heap as it has been seen to. Until then its CPU time is
+//   taken to, but not its pause, which one long list may set.
 //   The loser gets a collection again once a small share of the time since will pay for the loss.
 //
 // Not thread-safe; safe inside a pause.
@@ -70,9 +71,9 @@ class Policy {
   Seconds work_{};
   Samples own_{};
   Samples daemon_{};
-  bool was_cold_ = false;  // the latest of those
-  Sample smaller_own_;     // of a heap well below the latest's size
-  double own_growth_ = 0;  // 1: in proportion to the work
+  bool was_cold_ = false;                                  // the latest of those
+  Sample smaller_own_;                                     // of a heap well below the latest's size
+  double own_growth_ = goal_ == Goal::kLittleCpu ? 1 : 0;  // 1: in proportion to the work
 
   // The latest collections that one marker has had in a row.
   bool offloading_ = false;

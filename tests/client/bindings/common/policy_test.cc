@@ -98,6 +98,15 @@ TEST(Policy, LetsNoSmallHeapDecideForALargeOne) {
   EXPECT_GE(run.offloaded - trials, 22);
 }
 
+// One mark by the runtime, once the service is under load, would set its latency tail.
+TEST(Policy, NeedsNoSecondLookAtAConcurrentMarkerForAHeapThatHasGrown) {
+  Simulation run(Goal::kLittleCpu);
+  run.Collect(1, 2.5, 1);
+  run.work = 2.2;
+  run.Collect(60, 5.5, 2.2);
+  EXPECT_EQ(run.offloaded, 60);
+}
+
 TEST(Policy, KeepsMostOfAWinWhileTheHeapGrows) {
   Simulation run;
   for (int i = 0; i < 30; ++i) {
