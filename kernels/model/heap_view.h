@@ -84,7 +84,7 @@ struct BlockClassView {
 struct HeapView {
   const SpaceView* spaces;
   const format::Range* ranges;
-  const format::Encoding* encodings;  // masks are never 0
+  const format::Encoding* encodings;  // masks are never 0; a host can always read the first
   const RowEntry* row_index;
   const format::Row* rows;
   const format::Run* runs;

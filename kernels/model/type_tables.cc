@@ -67,7 +67,8 @@ void TypeTables::StartAfresh(const HeapImage& image) {
 Status TypeTables::AddEncodings(std::span<const format::Encoding> all) {
   const size_t before = encodings_.size();
   if (!encodings_.Append(all.subspan(before))) return OutOfMemory("encodings");
-  view_.encodings = encodings_.data();
+  static constexpr format::Encoding kUnused{.mask = ~uint64_t{0}, .width = 8};
+  view_.encodings = encodings_.empty() ? &kUnused : encodings_.data();
   view_.encoding_count = static_cast<uint32_t>(encodings_.size());
   for (size_t i = before; i < encodings_.size(); ++i) {
     GCO_RETURN_IF_ERROR(InEntry("encoding", i, CheckEncoding(encodings_[i])));

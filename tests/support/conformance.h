@@ -114,6 +114,14 @@ TEST_P(Conformance, LayoutsOfRealVms) {
   }
 }
 
+TEST_P(Conformance, AHeapOfLeavesNeedsNoEncoding) {
+  TestHeap heap;
+  heap.AddSpace({.base = HighArena(), .size = 4096});
+  heap.AddRow({.size_base = 8});
+  heap.AddClosure({HighArena(), HighArena() + 512});
+  ExpectMarked(std::move(heap), 2);
+}
+
 TEST_P(Conformance, ExtremeShapes) {
   ExpectMarked(ListHeap(1'000'000), 1'000'000);
   ExpectMarked(ArrayHeap(200'000), 200'001);
