@@ -35,7 +35,7 @@ final class ServicesBench implements Callable<Integer> {
   private int runs = 3;
 
   @Option(names = "--seconds", paramLabel = "N", description = "Of measured load on a server")
-  private int seconds = 16;
+  private int seconds = 12;
 
   @Option(names = "--warm-up", paramLabel = "N", description = "Seconds at twice the rate")
   private int warmUpSeconds = Method.WARM_UP_SECONDS;
