@@ -6,8 +6,9 @@ gcoffload_program(gcoffload_cli
   LINK gcoffload_binding gcoffload_replay gcoffload_model CLI11::CLI11 ${CMAKE_DL_LIBS})
 set_target_properties(gcoffload_cli PROPERTIES OUTPUT_NAME gcoffload)
 add_dependencies(gcoffload_cli gcoffload_admin gcoffload_java_launcher gcoffload_libgc)
-# Nothing here takes any time, and optimising CLI11 and JSON takes plenty.
-target_compile_options(gcoffload_cli PRIVATE -O0)
+# Optimising CLI11 and JSON takes long, but not doing so at all adds 2 ms to every `exec`.
+target_compile_options(gcoffload_cli PRIVATE -O1)
+gcoffload_own_runtime(gcoffload_cli) # loading the shared one takes another millisecond
 add_subdirectory(doctor)
 
 add_library(gcoffload_admin MODULE admin_stub.cc)

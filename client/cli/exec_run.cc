@@ -166,10 +166,10 @@ RunResult RunWithAgents(const RunRequest& request) {
   if (write(shared.get(), &result.counters, sizeof result.counters) != sizeof result.counters) {
     throw std::system_error(errno, std::generic_category(), "cannot create the counters");
   }
-  const std::string counters_path =
+  result.counters_path =
       "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(shared.get());
   const auto set_up = [&] {
-    SetUpEnvironment(request, agents, counters_path);
+    SetUpEnvironment(request, agents, result.counters_path);
     for (int stream = 0; stream < 3; ++stream) dup2(request.streams[stream], stream);
   };
 
@@ -201,7 +201,6 @@ RunResult RunWithAgents(const RunRequest& request) {
   take_counts();
   result.cpu_ms = ToMilliseconds(usage.ru_utime) + ToMilliseconds(usage.ru_stime);
   result.peak_resident_bytes = usage.ru_maxrss * 1024;
-  result.left_processes = AnyProcessHas(binding::kCountersVariable, counters_path);
   return result;
 }
 
@@ -246,8 +245,9 @@ nlohmann::ordered_json RunResult::Report(bool verifying) const {
 std::string Summary(const std::string& program, const RunResult& result, bool verifying) {
   using std::to_string;
   const binding::Counters& counters = result.counters;
+  const bool left_processes = AnyProcessHas(binding::kCountersVariable, result.counters_path);
   std::string left = program + " left processes running, which stay served but are not counted";
-  if (result.left_processes && counters.collections == 0) return left;
+  if (left_processes && counters.collections == 0) return left;
   if (counters.processes == 0 && counters.declined_processes != 0) {
     return program + " started a JVM that cannot be served, so nothing was offloaded";
   }
@@ -271,7 +271,7 @@ std::string Summary(const std::string& program, const RunResult& result, bool ve
     line += std::exchange(separator, ", ") + to_string(counters.fallbacks[reason]) + " " +
             NameOf(binding::Reason{reason});
   }
-  return line + InWords(counters.concurrent) + (result.left_processes ? "; " + left : "");
+  return line + InWords(counters.concurrent) + (left_processes ? "; " + left : "");
 }
 
 }  // namespace gcoffload::cli

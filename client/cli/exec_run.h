@@ -41,7 +41,7 @@ struct RunResult {
   std::optional<double> daemon_cpu_ms;
   int64_t peak_resident_bytes = 0;
   bool had_agents = false;
-  bool left_processes = false;     // that may yet start a runtime, or collect
+  std::string counters_path;       // any process that it left behind has this in its environment
   std::vector<std::string> notes;  // for people
 
   // What `exec --report` writes.

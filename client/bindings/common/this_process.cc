@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
@@ -13,7 +14,8 @@ namespace gcoffload::binding {
 namespace {
 
 // Above what shells and most programs name, and within the usual limit.
-constexpr int kFirstSpareDescriptor = 512;
+constexpr uint64_t kFirstSpareDescriptor = 512;
+constexpr uint64_t kSpareDescriptors = 16;
 // The kernel formats only what is asked for, and a reader often stops early.
 constexpr size_t kMapBytesAtOnce = 2048;
 
@@ -21,6 +23,14 @@ std::optional<uint64_t> AddressSpaceLimit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
   return limit.rlim_cur;
+}
+
+// Growing a table of descriptors that threads share waits out an RCU grace period, of 10 ms or
+// more.
+int FirstSpareDescriptor() {
+  const uint64_t table = StatusField("Threads:") > 1 ? StatusField("FDSize:").value_or(0) : 0;
+  return static_cast<int>(table == 0 ? kFirstSpareDescriptor
+                                     : std::min(kFirstSpareDescriptor, table - kSpareDescriptors));
 }
 
 }  // namespace
@@ -51,7 +61,7 @@ bool HasAddressSpaceFor(uint64_t bytes) {
 Descriptor OutOfTheWay(int number) {
   const Descriptor original(number);
   if (!original) return {};
-  Descriptor high(fcntl(number, F_DUPFD_CLOEXEC, kFirstSpareDescriptor));
+  Descriptor high(fcntl(number, F_DUPFD_CLOEXEC, FirstSpareDescriptor()));
   return high ? std::move(high) : Descriptor::CopyOf(number);
 }
 

@@ -197,6 +197,16 @@ TEST_F(JavaAgent, TouchesNoneOfALargeInitialHeap) {
   EXPECT_LT(resident(kByDefault), resident("GCOFFLOAD_DISABLE=1") + (20 << 20));
 }
 
+// That would add a quarter to the run time of `java -version`.
+TEST_F(JavaAgent, DoesNotGrowTheTableOfDescriptors) {
+  const auto table_size = [&](const std::string& setting) {
+    Running run = Start(Java(kG1Full.flags + Command{"Breathing", "hold"}), false, {setting});
+    const std::string status = ReadFile(Await(run) / "status");
+    return std::stoi(status.substr(status.find("FDSize:") + strlen("FDSize:")));
+  };
+  EXPECT_EQ(table_size(kByDefault), table_size("GCOFFLOAD_DISABLE=1"));
+}
+
 TEST_F(JavaAgent, GivesBackTheMemoryOfAHeapThatShrinks) {
   Running run = Start(Java(kG1Full.flags + Command{"-Xms16m", "Breathing", "hold"}));
   std::filesystem::path heap;
