@@ -112,10 +112,19 @@ void Gang::NoteAdvance(const Task& task, Clock::time_point now) {
 
 void Gang::WorkOnTasks(uint32_t worker, bool until_empty) {
   std::unique_lock lock(mutex_);
+  bool has_just_worked = false;
   while (!line_.empty() || !(until_empty || dismissed_)) {
     const Clock::time_point start = Clock::now();
     bool held_back = false;
     Task* const task = Join(start, held_back);
+    if (std::exchange(has_just_worked, task != nullptr) && task == nullptr && held_back) {
+      // Most threads want the core only for microseconds. With a nap for each, one that woke every
+      // millisecond would leave the core four fifths idle.
+      lock.unlock();
+      std::this_thread::yield();
+      lock.lock();
+      continue;
+    }
     if (task == nullptr) {
       Sleep(lock, held_back);
       continue;

@@ -17,11 +17,14 @@ using testing::ElementsAre;
 struct FakeHost final : Crowding {
   bool IsCrowded() const override {
     ++looks;
-    return crowded;
+    if (crowded_looks_left == 0) return crowded;
+    --crowded_looks_left;
+    return true;
   }
 
   std::atomic<bool> crowded = false;
   mutable std::atomic<int> looks = 0;
+  mutable std::atomic<int> crowded_looks_left = 0;
 };
 
 struct Plan {
@@ -151,6 +154,19 @@ TEST_F(Schedule, AWorkerLeavesAPatientTaskWhenTheHostGetsCrowded) {
   EXPECT_TRUE(Eventually([&] { return host_.looks - task.done > idle_looks + 5; }));
   task.left = 0;
   Finish();
+}
+
+TEST_F(Schedule, AWorkerTakesNoNapForAThreadThatWantsItsCoreBriefly) {
+  StartWorker();
+  Pieces& task = Add({.name = "patient", .pieces = INT32_MAX, .within = 1h});
+  for (int time = 0; time < 20; ++time) {
+    EXPECT_TRUE(Eventually([&, before = task.done.load()] { return task.done > before; }));
+    host_.crowded_looks_left = 2;  // to leave the task, and not to join it again
+    EXPECT_TRUE(Eventually([&] { return host_.crowded_looks_left == 0; }));
+  }
+  task.left = 0;
+  Finish();
+  EXPECT_EQ(task.progress, 0);  // which only a nap shows
 }
 
 TEST(Gang, APauseTakesWorkersFromTheBackground) {
