@@ -17,7 +17,10 @@ class Agent {
       : settings_(settings), jvm_(in_libjvm) {
     for (std::unique_ptr<Collector>& collector : Collector::AllOf(jvm_)) {
       const Collector::Traits& traits = collector->traits();
-      if (traits.concurrent()) log_meter_.emplace(jvm_.libjvm(), traits.log, traits.log_size_flag);
+      if (traits.concurrent()) {
+        log_meter_.emplace(jvm_.libjvm(), traits.log, traits.log_size_flag);
+        request_hook_.emplace(jvm_.libjvm(), traits.heap);
+      }
       if (!traits.log_reader.empty()) log_hook_.emplace(jvm_.libjvm(), traits.log_reader);
       for (TaskHook& hook : markings_.emplace_back(common_, std::move(collector)).Hooks()) {
         task_hooks_.push_back(std::move(hook));
@@ -33,6 +36,7 @@ class Agent {
     if (settings_.disabled) return;
     if (log_meter_) log_meter_->Install();
     if (log_hook_) log_hook_->Install();
+    if (request_hook_) request_hook_->Install();
     heap_.Install();
     jvm_.libjvm().Rest();
     steward_.Start();
@@ -49,6 +53,7 @@ class Agent {
   std::vector<TaskHook> task_hooks_;
   std::optional<LogMeter> log_meter_;
   std::optional<LogHook> log_hook_;
+  std::optional<RequestHook> request_hook_;
 };
 
 void Load(const void* in_libjvm) {

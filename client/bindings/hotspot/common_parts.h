@@ -4,14 +4,16 @@
 #include "client/bindings/common/policy.h"
 #include "client/bindings/common/settings.h"
 #include "client/bindings/hotspot/fallback.h"
+#include "client/bindings/hotspot/jvm/hooks.h"
 #include "client/bindings/hotspot/steward.h"
 
 namespace gcoffload::hotspot {
 
 struct Common {
-  // For a concurrent task. A refusal helps only if HotSpot would end it sooner.
+  // For a concurrent task. A refusal helps only if HotSpot would end it sooner. A task that a
+  // thread waits for has no time to spare, however empty the heap is.
   std::optional<Due> DueFor(const binding::Policy& policy) const {
-    if (!settings.backs_off()) return std::nullopt;
+    if (!settings.backs_off() || RequestHook::AnyThreadWaits()) return std::nullopt;
     const binding::Seconds expected = policy.daemon().cpu;
     const binding::Seconds left = full_at - Clock::now();
     return Due{std::max({left, policy.own().wall, 1.5 * expected}), expected};

@@ -76,6 +76,8 @@ class Collector {
     // For LogMeter, in a concurrent cycle.
     std::string log;
     std::string log_size_flag;
+    // For RequestHook, likewise.
+    std::string heap;
     // For LogHook, if any.
     std::string log_reader;
     bool defers_strings = false;

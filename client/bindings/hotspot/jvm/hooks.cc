@@ -1,6 +1,7 @@
 #include "client/bindings/hotspot/jvm/hooks.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace gcoffload::hotspot {
 namespace {
@@ -21,6 +22,16 @@ void HookedWork(Address task, uint32_t worker) {
   const HookedTask& hooked = *std::ranges::find(HookedTasks(), At(task), &HookedTask::vtable);
   const auto work = [&] { hooked.work(task, worker); };
   hooked.handler(task, worker, std::ref(work));
+}
+
+using Collect = void(Address heap, int cause);
+Collect* original_collect = nullptr;
+std::atomic<uint32_t> waiting_threads = 0;
+
+void CountedCollect(Address heap, int cause) {
+  ++waiting_threads;
+  original_collect(heap, cause);
+  --waiting_threads;
 }
 
 struct PauseTimer {
@@ -61,6 +72,16 @@ MmapHook::MmapHook(const Libjvm& libjvm, Handler* handler)
 void MmapHook::Install() {
   for (Address* slot : slots_) libjvm_.Patch(*slot, reinterpret_cast<Address>(handler_));
 }
+
+RequestHook::RequestHook(const Libjvm& libjvm, const std::string& heap_class)
+    : libjvm_(libjvm), slot_(&libjvm.Slot(heap_class, "7collectEN7GCCause5CauseE")) {}
+
+void RequestHook::Install() {
+  original_collect = reinterpret_cast<Collect*>(*slot_);
+  libjvm_.Patch(*slot_, reinterpret_cast<Address>(CountedCollect));
+}
+
+bool RequestHook::AnyThreadWaits() { return waiting_threads != 0; }
 
 void TimePauses(const Libjvm& libjvm, std::function<void(std::chrono::nanoseconds)> report) {
   const std::string any_operation = "31VM_CollectForMetadataAllocation";

@@ -41,6 +41,19 @@ class MmapHook {
   Handler* handler_;
 };
 
+// Counts the threads that have asked for a collection, as System.gc() does, and wait for its end.
+class RequestHook {
+ public:
+  RequestHook(const Libjvm& libjvm, const std::string& heap_class);
+  void Install();
+
+  static bool AnyThreadWaits();
+
+ private:
+  const Libjvm& libjvm_;
+  Address* slot_;
+};
+
 // Reports the length of each collector's pause, young ones too. JVMTI has events for that, but a
 // JVMTI environment slows virtual threads down.
 void TimePauses(const Libjvm& libjvm, std::function<void(std::chrono::nanoseconds)> report);

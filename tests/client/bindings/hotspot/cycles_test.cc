@@ -165,6 +165,29 @@ INSTANTIATE_TEST_SUITE_P(, JavaCycles,
                          testing::Values(kG1Full, kG1Concurrent, kShenandoah, kParallel),
                          [](const auto& kind) { return kind.param.name; });
 
+class JavaDeadlines : public Exec {
+ protected:
+  Running StartTelling(const Kind& kind, const Command& arguments) {
+    return Start(Java(kind.flags + Command{"-Xms512m"} + arguments), false,
+                 WithFault("tell-due") + Command{kByDefault});
+  }
+};
+
+TEST_F(JavaDeadlines, ComeWithACycleThatNoThreadAskedFor) {
+  Running run = StartTelling(kShenandoah, {"-XX:+DisableExplicitGC", "Churn", "1000000"});
+  EXPECT_TRUE(Eventually([&] { return run.process->err().find("due\n") != std::string::npos; },
+                         std::chrono::minutes(1)));
+}
+
+// With one, the daemon would step aside for other threads while that thread waits.
+TEST_F(JavaDeadlines, DoNotComeWithACycleThatAThreadWaitsFor) {
+  for (const Kind& kind : {kG1Concurrent, kShenandoah}) {
+    Running run = StartTelling(kind, {"Heaps", "graph", "40", "5"});
+    EXPECT_THAT(run.process->Wait().err, Not(HasSubstr("due\n"))) << kind.name;
+    EXPECT_GE(Offloaded(run.report(), kind), 2) << run.report();
+  }
+}
+
 class JavaClosure : public Exec {
  protected:
   // The program ends only if its pauses run while the closure is held.

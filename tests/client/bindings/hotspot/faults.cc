@@ -9,12 +9,14 @@
 //                  while that call waits
 //   signal-search N PID   the same in its second search for slots
 //   slow           makes each cycle take two seconds longer
+//   tell-due       prints a line for each cycle that brings a deadline
 //   hold FOLDER    creates FOLDER/held when the first concurrent closure is done, and keeps it
 //                  pending until FOLDER/go exists
 #include <dlfcn.h>
 #include <gcoffload.h>
 
 #include <csignal>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <optional>
@@ -61,6 +63,11 @@ gco_status gco_row_add(gco_heap* heap, const gco_row_desc* desc, uint32_t* row) 
   if ((loses && is_node) || (loses_arrays && desc->size_scale != 0)) changed.run_count = 0;
   if (miscounts && is_node) changed.size_base = 16;
   return real(heap, &changed, row);
+}
+
+gco_status gco_cycle_due(gco_heap* heap, uint32_t within_ms, uint32_t expected_ms) {
+  if (Fault("tell-due")) std::fputs("due\n", stderr);
+  return REAL(gco_cycle_due)(heap, within_ms, expected_ms);
 }
 
 gco_status gco_pre_closure(gco_heap* heap) {

@@ -114,6 +114,7 @@ class G1Concurrent : public Collector {
                    .final_task = "14G1CMRemarkTask",
                    .log = "18G1SATBMarkQueueSet",
                    .log_size_flag = "G1SATBBufferSize",
+                   .heap = "15G1CollectedHeap",
                    .counts_references = jvm.release().g1_counts_references}),
         jvm_(jvm),
         heap_(std::move(heap)) {}

@@ -26,6 +26,7 @@ Collector::Traits TraitsOf(const Jvm& jvm) {
                            .opening_task = "33ShenandoahMarkConcurrentRootsTask" + arguments,
                            .log = "26ShenandoahSATBMarkQueueSet",
                            .log_size_flag = "ShenandoahSATBBufferSize",
+                           .heap = "14ShenandoahHeap",
                            .log_reader = "27ShenandoahSATBBufferClosure" + arguments,
                            // Marking a String ages it, and at some age deduplicates it.
                            .defers_strings = jvm.Flag("UseStringDeduplication")};

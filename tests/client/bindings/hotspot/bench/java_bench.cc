@@ -60,8 +60,9 @@ std::vector<Workload> Workloads() {
   }
   all.push_back(Full("map", 25, "Parallel", 2));
   const auto concurrent = [&](const char* name, int jdk, const char* collector, const char* count) {
+    // In 1 GB, Shenandoah would go on collecting H2's heap in the other side's turn.
     const Command arguments = {
-        "-Xms1g", "-Xmx1g", "-XX:+ExplicitGCInvokesConcurrent", "Heaps", name, "300", count};
+        "-Xms2g", "-Xmx2g", "-XX:+ExplicitGCInvokesConcurrent", "Heaps", name, "300", count};
     all.push_back({"concurrent", name, jdk, collector, 1, arguments});
   };
   for (const int jdk : {17, 21, 25}) concurrent("h2", jdk, "Shenandoah", "11");
