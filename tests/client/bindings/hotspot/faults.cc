@@ -73,7 +73,8 @@ gco_status gco_cycle_due(gco_heap* heap, uint32_t within_ms, uint32_t expected_m
 gco_status gco_pre_closure(gco_heap* heap) {
   static int cycles = 0;
   const gco_status status = REAL(gco_pre_closure)(heap);
-  if (Fault("slow")) std::this_thread::sleep_for(std::chrono::seconds(2));
+  // The policy halves a first cycle's time, and HotSpot may take over a second on a busy machine.
+  if (Fault("slow")) std::this_thread::sleep_for(std::chrono::seconds(8));
   if (auto fault = Fault("signal"); fault && ++cycles == 3) StopAndSignal(*fault);
   return status;
 }
