@@ -13,19 +13,26 @@ struct Tuning {
   double share_for_looks;
   double share_for_own_looks;
   uint32_t shortest_streak;  // between looks at the daemon
+  // The runtime's cost is believed for heaps within this factor of the one that it was measured on.
+  double own_comparable;
 };
 // Like pauses differ by a quarter: see the ranges in docs/runtimes.md.
-constexpr Tuning kForPauses{0.8, 0.05, 0.05, 8};
+constexpr Tuning kForPauses{0.8, 0.05, 0.05, 8, 8};
 // The program runs on through a lost trial. But a slower cycle among fast ones sets the latency
-// tail.
-constexpr Tuning kForCpu{1.5, 0.1, 0.01, 2};
+// tail. A small heap's mark may be mostly page faults, which do not grow with the heap.
+constexpr Tuning kForCpu{1.5, 0.1, 0.01, 2, 4};
+
+const Tuning& TuningFor(Policy::Goal goal) {
+  return goal == Policy::Goal::kShortPause ? kForPauses : kForCpu;
+}
 
 constexpr uint32_t kShortestStreakOfOffloads = 10;
 // Heaps that differ by more say nothing of each other.
 constexpr double kComparable = 4;
-constexpr double kOwnComparable = 8;  // as its growth is measured
 // Those that differ by less are the same heap.
 constexpr double kAlike = 1.4;
+// Noise does not multiply CPU time by more, so the heap has changed its shape.
+constexpr double kMostNoise = 3;
 constexpr double kColdShare = 0.5;
 // No pause is given to a daemon that seems this much slower.
 constexpr double kHopeless = 2;
@@ -57,10 +64,12 @@ const Policy::Sample* Policy::Best(const Samples& samples, Seconds work, double 
 }
 
 std::optional<Cost> Policy::Own() const {
-  if (!AreWithin(kOwnComparable, own_[0].work, work_)) return std::nullopt;
-  const Sample& best = *Best(own_, own_[0].work, kAlike);
+  const Sample& latest = own_[0];
+  if (!AreWithin(TuningFor(goal_).own_comparable, latest.work, work_)) return std::nullopt;
+  const Sample& best = *Best(own_, latest.work, kAlike);
+  const double beyond_noise = std::max(1.0, latest.cost.cpu / (kMostNoise * best.cost.cpu));
   const double scale = work_ / best.work;
-  return best.cost * std::min(scale, 1 + own_growth_ * std::max(scale - 1, 0.0));
+  return best.cost * (beyond_noise * std::min(scale, 1 + own_growth_ * std::max(scale - 1, 0.0)));
 }
 
 Cost Policy::daemon() const {
@@ -69,13 +78,13 @@ Cost Policy::daemon() const {
 }
 
 bool Policy::ExpectsToWin() const {
-  const Tuning& tuning = goal_ == Goal::kShortPause ? kForPauses : kForCpu;
+  const Tuning& tuning = TuningFor(goal_);
   const bool measured = Best(daemon_, work_, kComparable) != nullptr;
   return Judged(daemon()) < (measured ? 1 : tuning.first_trial) * Judged(own());
 }
 
 bool Policy::CanPayFor(Seconds loss) const {
-  const Tuning& tuning = goal_ == Goal::kShortPause ? kForPauses : kForCpu;
+  const Tuning& tuning = TuningFor(goal_);
   if (offloading_) {
     return streak_ >= kShortestStreakOfOffloads &&
            loss <= tuning.share_for_own_looks * streak_cost_;

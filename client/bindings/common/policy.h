@@ -5,9 +5,9 @@
 // are scaled by that. The cheaper marker gets the next collection, with three provisos:
 //
 //   A cost is believed only for a heap of about the size that it was measured on, and only the best
-//   of the last few counts, as noise never takes time away. A daemon's first is cold: it counts
-//   half. The runtime's cost grows with the heap as it has been seen to. Until then its CPU time is
-//   taken to, but not its pause, which one long list may set.
+//   of the last few counts, as noise never takes time away, unless the latest is beyond noise. A
+//   daemon's first is cold: it counts half. The runtime's cost grows with the heap as it has been
+//   seen to. Until then its CPU time is taken to, but not its pause, which one long list may set.
 //   The loser gets a collection again once a small share of the time since will pay for the loss.
 //
 // Not thread-safe; safe inside a pause.

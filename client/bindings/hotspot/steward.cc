@@ -114,7 +114,9 @@ bool Steward::CopyIntoHugePage() {
   if (seconds_to_spend_ <= 0 && !has_huge_pages_natively_) return true;
   const Clock::duration before = CpuTime();
   const bool is_done = heap_.UseHugePages(Clock::now());
-  seconds_to_spend_ -= binding::Seconds(CpuTime() - before).count();
+  const binding::Seconds spent = CpuTime() - before;
+  seconds_to_spend_ -= spent.count();
+  TheTally().AddSavedCpu(-spent);
   return is_done;
 }
 

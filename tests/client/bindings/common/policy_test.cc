@@ -107,6 +107,33 @@ TEST(Policy, NeedsNoSecondLookAtAConcurrentMarkerForAHeapThatHasGrown) {
   EXPECT_EQ(run.offloaded, 60);
 }
 
+// As in H2, whose first mark was mostly page faults.
+TEST(Policy, DoesNotScaleASmallHeapsMarkUpIntoASaving) {
+  Simulation run(Goal::kLittleCpu);
+  run.work = 0.026;
+  run.Collect(1, 0.21, 0.21);
+  run.work = 0.15;
+  run.Collect(40, 0.31, 0.25);
+  EXPECT_GT(run.offloaded, 30);
+  EXPECT_LT(run.policy.saved_cpu().count(), 2 * (run.own_total - run.total));
+}
+
+// As when a graph's nodes get their edges.
+TEST(Policy, SeesAtOnceThatAHeapOfTheSameSizeHasBecomeHardToMark) {
+  Simulation run;
+  run.Collect(3, 0.9, 1);
+  ASSERT_EQ(run.offloaded, 0);
+  run.Collect(4, 6, 1);
+  EXPECT_EQ(run.offloaded, 3);
+}
+
+TEST(Policy, IsNotSwayedByAPauseThatWaitedForACore) {
+  Simulation run;
+  run.Collect(3, 0.9, 1);
+  run.policy.NoteOwn({.wall = Seconds(30), .cpu = Seconds(1)}, Seconds(1));
+  EXPECT_FALSE(run.policy.ShouldOffload());
+}
+
 TEST(Policy, KeepsMostOfAWinWhileTheHeapGrows) {
   Simulation run;
   for (int i = 0; i < 30; ++i) {
