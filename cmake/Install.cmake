@@ -18,8 +18,11 @@ endif()
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME programs)
 set(modules gcoffload_admin gcoffload_hotspot gcoffload_java_launcher gcoffload_libgc)
-set_target_properties(gcoffload_cli gcoffload_libgc PROPERTIES
-                      INSTALL_RPATH "$ORIGIN:$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+# In the build tree too, where CMake would pad the path with empty entries: the loader takes those
+# for the working directory.
+set_target_properties(gcoffload_libgc PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+set_target_properties(gcoffload_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                      INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR};$ORIGIN/../lib")
 install(TARGETS gcoffloadd gcoffload_cli ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 # The Java agent contains these libraries, whose licences ask for their notices.
 foreach(library libnghttp2 libprotobuf-c)

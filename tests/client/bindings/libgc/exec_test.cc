@@ -124,6 +124,18 @@ TEST_F(Exec, PassesOnStreamsSignalsAndStatusAndSaysWhenThereIsNoLibgc) {
   EXPECT_EQ(waiting.Wait().status, 128 + SIGUSR1);
 }
 
+TEST_F(Exec, LoadsNoLibraryFromTheWorkingDirectory) {
+  const TempDir folder;
+  for (const char* name : {"libc.so.6", "libgcc_s.so.1", "libgcoffload.so.0"}) {
+    WriteFile(folder.path() / name, "not a library");
+  }
+  const Outcome outcome =
+      RunProgram({"env", "-C", folder.path(), Program("gcoffload"), "exec", "--", "echo", "ran"},
+                 {daemon_->environment()});
+  EXPECT_EQ(outcome.out, "ran\n");
+  EXPECT_THAT(outcome.err, testing::Not(HasSubstr(".so")));
+}
+
 TEST_F(Exec, EndsWithOneLineWhenVerifyingOrOnATerminal) {
   Running verified = Start(Scenario("version"), true);
   const json report = verified.ExpectNativeOutput();
