@@ -63,7 +63,8 @@ std::vector<Workload> Workloads() {
     // In 1 GB, Shenandoah would go on collecting H2's heap in the other side's turn.
     const Command arguments = {
         "-Xms2g", "-Xmx2g", "-XX:+ExplicitGCInvokesConcurrent", "Heaps", name, "300", count};
-    all.push_back({"concurrent", name, jdk, collector, 1, arguments});
+    // Twice: on a virtual machine, the JVM that starts second waits seconds for fresh memory.
+    all.push_back({"concurrent", name, jdk, collector, 1, arguments, 2});
   };
   for (const int jdk : {17, 21, 25}) concurrent("h2", jdk, "Shenandoah", "11");
   concurrent("map", 25, "G1", "11");
@@ -145,10 +146,11 @@ class Contender {
     side["cpu"].push_back(cpu_);
     const size_t built = outcome_->out.find("\nbuilt\n");
     const std::string log = outcome_->out.substr(built == std::string::npos ? 0 : built);
-    side["mark"] = Milliseconds(
-        log, workload_.table == "full" ? "Phase 1: Mark live objects|Marking Phase"
-                                       : "Concurrent Mark From Roots|Concurrent marking(?! roots)");
-    side["pause"] = Milliseconds(log, "Pause Full");
+    const char* const mark = workload_.table == "full"
+                                 ? "Phase 1: Mark live objects|Marking Phase"
+                                 : "Concurrent Mark From Roots|Concurrent marking(?! roots)";
+    for (const double time : Milliseconds(log, mark)) side["mark"].push_back(time);
+    for (const double time : Milliseconds(log, "Pause Full")) side["pause"].push_back(time);
   }
 
  private:
@@ -185,10 +187,10 @@ void Measure(const Workload& workload) {
   std::cerr << workload.id() << '\n';
   const DaemonProcess daemon({"--engine", "cpu", "--threads", std::to_string(workload.threads)});
   json result;
-  for (int run = 0, round = 0; run < workload.runs; ++run) {
+  for (int run = 0; run < workload.runs; ++run) {
     Contender native(workload, nullptr);
     Contender offloaded(workload, &daemon);
-    for (; !native.ended() || !offloaded.ended(); ++round) {
+    for (int round = run; !native.ended() || !offloaded.ended(); ++round) {
       (round % 2 == 0 ? native : offloaded).TakeTurn();  // so that a drift favours neither
       (round % 2 == 0 ? offloaded : native).TakeTurn();
     }
@@ -259,7 +261,7 @@ weak entries. `+thp` gives both sides `-XX:+UseTransparentHugePages`.
 )" +
          Table("full", {"Heap", "Collector", "JDK", "Threads", "Offloaded", "Native mark, ms",
                         "With gcoffload", "Speed", "Pause, ms", "Speed", "Run, s", "CPU, s"}) +
-         "\nConcurrent cycles:\n" +
+         "\nConcurrent cycles, in two runs:\n" +
          Table("concurrent", {"Heap", "Collector", "JDK", "Threads", "Offloaded", "Native mark, ms",
                               "With gcoffload", "Speed", "Run, s", "CPU, s"}) +
          R"(
