@@ -7,7 +7,7 @@ gcoffload_program(gcoffload_cli
 set_target_properties(gcoffload_cli PROPERTIES OUTPUT_NAME gcoffload)
 add_dependencies(gcoffload_cli gcoffload_admin gcoffload_java_launcher gcoffload_libgc)
 # Optimising CLI11 and JSON takes long, but not doing so at all adds 2 ms to every `exec`.
-target_compile_options(gcoffload_cli PRIVATE -O1)
+target_compile_options(gcoffload_cli PRIVATE $<IF:${GCOFFLOAD_SANITIZED},-O0,-O1>)
 gcoffload_own_runtime(gcoffload_cli) # loading the shared one takes another millisecond
 add_subdirectory(doctor)
 
