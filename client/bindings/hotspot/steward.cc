@@ -1,10 +1,12 @@
 #include "client/bindings/hotspot/steward.h"
 
+#include <linux/futex.h>
 #include <pthread.h>
 
 #include <thread>
 
 #include "client/bindings/common/sandbox.h"
+#include "client/bindings/common/system_calls.h"
 #include "client/bindings/hotspot/fallback.h"
 
 namespace gcoffload::hotspot {
@@ -48,12 +50,17 @@ void StartThread(std::function<void()> body) {
   pthread_sigmask(SIG_SETMASK, &former, nullptr);
 }
 
-// To an absolute time, so that HeldThreads may interrupt it.
+// To an absolute time, so that HeldThreads may interrupt it. On a futex, as every JVM waits on
+// those, while a filter may kill for clock_nanosleep.
 void Sleep(Clock::duration time) {
   const uint64_t end = Nanoseconds((Clock::now() + time).time_since_epoch());
   const timespec until{static_cast<time_t>(end / 1'000'000'000),
                        static_cast<long>(end % 1'000'000'000)};
-  while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, nullptr) == EINTR) continue;
+  const uint32_t never_woken = 0;
+  do {
+    kernel::Call(SYS_futex, kernel::Word(&never_woken), FUTEX_WAIT_BITSET_PRIVATE, 0,
+                 kernel::Word(&until), 0, FUTEX_BITSET_MATCH_ANY);
+  } while (Nanoseconds(Clock::now().time_since_epoch()) < end);
 }
 
 // Calls `step` until it returns true.
