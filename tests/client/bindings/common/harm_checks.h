@@ -58,13 +58,11 @@ inline void ExpectNoCallToKill(const Command& command, const Command& environmen
   for (const auto& [name, number] : ours) {
     EXPECT_TRUE(usual.contains(name)) << name;
     const Command filtered = Command{TestProgram("forbid"), number} + command;
-    const auto run = [&] { return Running(filtered, environment, false).process->Wait(); };
-    Outcome outcome = run();
+    const Outcome outcome = Running(filtered, environment, false).process->Wait();
     // The runtime makes some calls only now and then, such as sched_yield and clock_nanosleep.
     bool dies_natively = false;
-    for (int tries = 0; tries < 8 && outcome.status != 0 && !dies_natively; ++tries) {
+    for (int tries = 0; tries < 20 && outcome.status != 0 && !dies_natively; ++tries) {
       dies_natively = RunProgram(filtered).status != 0;
-      outcome = run();
     }
     if (dies_natively) continue;
     EXPECT_EQ(outcome.status, 0) << name;

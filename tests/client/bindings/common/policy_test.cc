@@ -107,7 +107,7 @@ TEST(Policy, NeedsNoSecondLookAtAConcurrentMarkerForAHeapThatHasGrown) {
   EXPECT_EQ(run.offloaded, 60);
 }
 
-// As in H2, whose first mark was mostly page faults.
+// As in H2, whose first mark cost far more for its size than later ones.
 TEST(Policy, DoesNotScaleASmallHeapsMarkUpIntoASaving) {
   Simulation run(Goal::kLittleCpu);
   run.work = 0.026;

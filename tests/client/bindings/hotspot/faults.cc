@@ -8,7 +8,7 @@
 //   signal N PID   stops the daemon before its third cycle's first closure, and sends it signal N
 //                  while that call waits
 //   signal-search N PID   the same in its second search for slots
-//   slow           makes each cycle take two seconds longer
+//   slow           makes each cycle take eight seconds longer
 //   tell-due       prints a line for each cycle that brings a deadline
 //   hold FOLDER    creates FOLDER/held when the first concurrent closure is done, and keeps it
 //                  pending until FOLDER/go exists

@@ -63,7 +63,7 @@ std::vector<Workload> Workloads() {
     // In 1 GB, Shenandoah would go on collecting H2's heap in the other side's turn.
     const Command arguments = {
         "-Xms2g", "-Xmx2g", "-XX:+ExplicitGCInvokesConcurrent", "Heaps", name, "300", count};
-    // Twice: on a virtual machine, the JVM that starts second waits seconds for fresh memory.
+    // Twice: the JVM that starts second can take seconds longer, even with the agent disabled.
     all.push_back({"concurrent", name, jdk, collector, 1, arguments, 2});
   };
   for (const int jdk : {17, 21, 25}) concurrent("h2", jdk, "Shenandoah", "11");
